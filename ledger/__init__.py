@@ -4,15 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from evidence_ledger.api.client import Client as Client
+    from evidence_ledger.api.client.remote import Client as Client
     from evidence_ledger.api.files.suite_folder import read_suite as read_suite
-    from evidence_ledger.records.errors import LedgerError as LedgerError
-    from evidence_ledger.records.runs import Submission as Submission
-    from evidence_ledger.service.ledger import Ledger as Ledger
+
+    from .records.errors import LedgerError as LedgerError
+    from .records.runs import Submission as Submission
+    from .service.ledger import Ledger as Ledger
 
 # Loaded on first use, so that the command starts quickly and an auditor loads no web framework.
 _HOMES = {
-    "Client": "api.client",
+    "Client": "api.client.remote",
     "Ledger": "service.ledger",
     "LedgerError": "records.errors",
     "Submission": "records.runs",

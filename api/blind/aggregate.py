@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 
-from evidence_ledger.api.blind.packets import is_file_name, well_formed
-from evidence_ledger.api.files.json_rows import advice
 from evidence_ledger.protocols.review.study import ARMS
 from evidence_ledger.protocols.review.text import decoded
-from evidence_ledger.protocols.suite_values import kind
+from evidence_ledger.protocols.shared.suite_values import kind
 from evidence_ledger.records import limits, strict_json
 from evidence_ledger.records.errors import Fault, InvalidInput, quoted
 from evidence_ledger.records.strict_json import Json, JsonError, JsonObject
+
+from ..files.json_rows import advice
+from .packets import is_file_name, well_formed
 
 AGGREGATE = "aggregate-result.json"
 

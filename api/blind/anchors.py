@@ -6,8 +6,6 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from evidence_ledger.api.blind.recorded import Review, event_of
-from evidence_ledger.api.connection import Connection
 from evidence_ledger.chain import merkle
 from evidence_ledger.chain.checkpoints import Checkpoint
 from evidence_ledger.chain.notes import VerifierKey, malformed
@@ -15,6 +13,9 @@ from evidence_ledger.protocols.review.text import decoded
 from evidence_ledger.records.errors import IntegrityError, InvalidInput
 from evidence_ledger.records.events import Event, EventType
 from evidence_ledger.records.strict_json import JsonObject
+
+from ..client.connection import Connection
+from .recorded import Review, event_of
 
 ANCHORED = "anchored"
 SELF_ANCHORED = "self-anchored"

@@ -7,18 +7,19 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from evidence_ledger.api.blind.blinding import drawn_order
-from evidence_ledger.api.blind.recorded import Review
-from evidence_ledger.api.connection import every
-from evidence_ledger.api.files.columns import Layout
-from evidence_ledger.api.files.rows import read_rows
-from evidence_ledger.api.new_files import new_file
 from evidence_ledger.protocols.review.output import FAIL, PASS, verdict_of
 from evidence_ledger.protocols.review.study import StudyCase
 from evidence_ledger.protocols.review.text import decoded
 from evidence_ledger.records.errors import Fault, IntegrityError, InvalidInput, quoted
 from evidence_ledger.records.events import LOCAL
 from evidence_ledger.records.strict_json import JsonObject
+
+from ..client.connection import every
+from ..files.columns import Layout
+from ..files.new_files import new_file
+from ..files.rows import read_rows
+from .blinding import drawn_order
+from .recorded import Review
 
 SHEET = "audit/AUDIT-SHEET.csv"
 WORKBOOK = "audit/AUDIT-SHEET.xlsx"

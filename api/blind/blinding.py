@@ -7,13 +7,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from hashlib import sha256
 
-from evidence_ledger.api.blind import packets
 from evidence_ledger.protocols.review.reviewers import Reviewer
 from evidence_ledger.protocols.review.study import StudyCase, stops
 from evidence_ledger.protocols.suites import build_suite
 from evidence_ledger.records.errors import Fault, InvalidInput, Refused, quoted
 from evidence_ledger.records.strict_json import JsonObject
 from evidence_ledger.records.suites import Definition, Suite
+
+from . import packets
 
 _BETWEEN_WORDS = r"[\s_*`\u2010-\u2015-]"
 

@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from hashlib import sha256
 from pathlib import Path
 
-from evidence_ledger.api.blind.recorded import Review
-from evidence_ledger.api.new_files import new_file
 from evidence_ledger.records.errors import Refused
 from evidence_ledger.records.events import Event, EventType
+
+from ..files.new_files import new_file
+from .recorded import Review
 
 NOTICE = "CLOSURE.md"
 DIGEST = "CLOSURE.sha256"

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from evidence_ledger.api.blind import wording
-from evidence_ledger.api.blind.wording import Table
 from evidence_ledger.protocols.review.output import PASS, Judgment, Reading
 from evidence_ledger.records.strict_json import JsonObject
+
+from . import wording
+from .wording import Table
 
 ANALYSIS = "blind-review-analysis.md"
 VALIDATION = "blind-review-validation.md"

@@ -3,11 +3,12 @@
 import tempfile
 from pathlib import Path
 
-from evidence_ledger.api.blind import audit, documents, outputs, wording
-from evidence_ledger.api.blind.outputs import Inbox
-from evidence_ledger.api.blind.recorded import Review, reviews_on
 from evidence_ledger.protocols.review.reviewers import Reviewer
 from evidence_ledger.records.strict_json import JsonObject
+
+from . import audit, documents, outputs, wording
+from .outputs import Inbox
+from .recorded import Review, reviews_on
 
 
 def finish(review: Review, anchoring: JsonObject, inbox: Inbox | None) -> JsonObject:

@@ -7,17 +7,6 @@ from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 
-from evidence_ledger.api.blind import anchors, audit, blinding, closure, manifest
-from evidence_ledger.api.blind.aggregate import AGGREGATE
-from evidence_ledger.api.blind.blinding import Blinded, Terms
-from evidence_ledger.api.blind.manifest import MANIFEST, Manifest
-from evidence_ledger.api.blind.outputs import OUTPUTS
-from evidence_ledger.api.blind.packets import PACKETS
-from evidence_ledger.api.blind.recorded import Review, require_unused, reviews_on
-from evidence_ledger.api.blind.results import materials, read_results
-from evidence_ledger.api.blind.traces import TRANSCRIPTS
-from evidence_ledger.api.connection import Connection, connect
-from evidence_ledger.api.new_files import new_file
 from evidence_ledger.protocols.review import effect
 from evidence_ledger.protocols.review.reviewers import Reviewer
 from evidence_ledger.protocols.review.study import ARMS, exclusions
@@ -25,6 +14,18 @@ from evidence_ledger.records.errors import IntegrityError, InvalidInput, NotFoun
 from evidence_ledger.records.strict_json import JsonObject
 from evidence_ledger.service.folder import read_checkpoint
 from evidence_ledger.service.ledger import Ledger
+
+from ..client.connection import Connection, connect
+from ..files.new_files import new_file
+from . import anchors, audit, blinding, closure, manifest
+from .aggregate import AGGREGATE
+from .blinding import Blinded, Terms
+from .manifest import MANIFEST, Manifest
+from .outputs import OUTPUTS
+from .packets import PACKETS
+from .recorded import Review, require_unused, reviews_on
+from .results import materials, read_results
+from .traces import TRANSCRIPTS
 
 SEALED_KEY = "key/SEALED-KEY.json"
 OWN_LEDGER = "key/ledger"

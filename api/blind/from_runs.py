@@ -6,17 +6,18 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from evidence_ledger.api.blind import anchors, blinding, closure, finishing, folders, manifest
-from evidence_ledger.api.blind.blinding import Material, Terms
-from evidence_ledger.api.blind.outputs import Inbox
-from evidence_ledger.api.blind.packets import PACKETS, portable_name
-from evidence_ledger.api.blind.recorded import Review, require_unused
-from evidence_ledger.api.connection import Connection, every
 from evidence_ledger.protocols.review.study import ARMS, StudyCase, StudyRun
 from evidence_ledger.protocols.suites import input_digest
 from evidence_ledger.records.errors import Fault, InvalidInput, Refused, quoted
 from evidence_ledger.records.strict_json import Json, JsonObject
 from evidence_ledger.records.views import RunView, TrialView
+
+from ..client.connection import Connection, every
+from . import anchors, blinding, closure, finishing, folders, manifest
+from .blinding import Material, Terms
+from .outputs import Inbox
+from .packets import PACKETS, portable_name
+from .recorded import Review, require_unused
 
 _PROTOCOLS = ("answers", "decision")
 _FAULTS_SHOWN = 20

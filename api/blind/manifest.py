@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from hashlib import file_digest
 from pathlib import Path
 
-from evidence_ledger.api.blind.packets import PACKETS
-from evidence_ledger.api.blind.traces import TRANSCRIPTS
 from evidence_ledger.records import strict_json
 from evidence_ledger.records.errors import Fault, IntegrityError
 from evidence_ledger.records.events import RUN_NAME
+
+from .packets import PACKETS
+from .traces import TRANSCRIPTS
 
 MANIFEST = "key/INPUTS.sha256.json"
 ROLE = "manifest"

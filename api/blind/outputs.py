@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from evidence_ledger.api.blind.recorded import Output, Packet, Review
-from evidence_ledger.api.blind.traces import TRANSCRIPTS
 from evidence_ledger.protocols.review.flaws import Flaw
 from evidence_ledger.protocols.review.reviewers import Reviewer
 from evidence_ledger.records import limits
@@ -20,6 +18,9 @@ from evidence_ledger.records.errors import (
     quoted,
 )
 from evidence_ledger.records.runs import Submission
+
+from .recorded import Output, Packet, Review
+from .traces import TRANSCRIPTS
 
 OUTPUTS = "outputs"
 

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from evidence_ledger.api.connection import Connection, every
 from evidence_ledger.chain import blobs, events
 from evidence_ledger.chain.canonical import canonical
 from evidence_ledger.protocols.review.output import Reading
@@ -14,6 +13,8 @@ from evidence_ledger.records.errors import IntegrityError, InvalidInput, NotFoun
 from evidence_ledger.records.events import Event, EventType
 from evidence_ledger.records.strict_json import JsonObject
 from evidence_ledger.records.views import EventView
+
+from ..client.connection import Connection, every
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,20 +5,14 @@ from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 
-from evidence_ledger.api.blind import traces
-from evidence_ledger.api.blind.aggregate import (
-    AGGREGATE,
-    Aggregate,
-    AggregateCase,
-    Attempted,
-    read_aggregate,
-    unusable,
-)
-from evidence_ledger.api.blind.blinding import Material
-from evidence_ledger.api.blind.packets import well_formed
 from evidence_ledger.protocols.review.study import StudyCase, StudyRun
 from evidence_ledger.records.errors import Fault, IntegrityError, quoted
 from evidence_ledger.records.strict_json import JsonObject
+
+from . import traces
+from .aggregate import AGGREGATE, Aggregate, AggregateCase, Attempted, read_aggregate, unusable
+from .blinding import Material
+from .packets import well_formed
 
 # A harness may round the score that it states.
 _ROUNDING = 0.006

@@ -3,11 +3,12 @@
 import re
 from pathlib import Path
 
-from evidence_ledger.api.files.suite_folder import read_json_file
-from evidence_ledger.api.files.text_file import Unreadable, file_name, read_lines
-from evidence_ledger.protocols.characters import is_blank
+from evidence_ledger.protocols.shared.characters import is_blank
 from evidence_ledger.records.errors import Fault, InvalidInput, quoted
 from evidence_ledger.records.strict_json import Json
+
+from ..files.suite_folder import read_json_file
+from ..files.text_file import Unreadable, file_name, read_lines
 
 _HEADING = re.compile(r"##[ \t]+(\S.*)")
 _FENCE = re.compile(r" {0,3}(```+|~~~+)")

@@ -7,14 +7,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from evidence_ledger.api.blind import blinding
-from evidence_ledger.api.blind.aggregate import AGGREGATE
-from evidence_ledger.api.blind.outputs import Inbox
-from evidence_ledger.api.blind.results import materials, read_results
 from evidence_ledger.protocols.review.output import Judgment, Requirement, write_output
 from evidence_ledger.protocols.review.reviewers import Reviewer
 from evidence_ledger.protocols.review.study import ARMS
 from evidence_ledger.records.strict_json import JsonObject
+
+from . import blinding
+from .aggregate import AGGREGATE
+from .outputs import Inbox
+from .results import materials, read_results
 
 SEED = 1
 NAME = "Checkrail"

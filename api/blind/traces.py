@@ -6,11 +6,12 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from evidence_ledger.api.blind.aggregate import Attempted
-from evidence_ledger.api.new_files import new_file
 from evidence_ledger.protocols.review.reviewers import within
 from evidence_ledger.protocols.review.text import decoded, numbered_lines
 from evidence_ledger.records.strict_json import Json
+
+from ..files.new_files import new_file
+from .aggregate import Attempted
 
 TRANSCRIPTS = "transcripts"
 

@@ -107,7 +107,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except Exception as error:
-        from evidence_ledger.api.cli.failures import explain
+        from .failures import explain
 
         return explain(error)
     return code if isinstance(code, int) else 0

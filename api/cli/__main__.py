@@ -1,5 +1,5 @@
 """`python -m evidence_ledger.api.cli`."""
 
-from evidence_ledger.api.cli import main
+from . import main
 
 raise SystemExit(main())

@@ -5,15 +5,16 @@ from typing import Any
 
 import click
 
-from evidence_ledger.api.adopt import adoption
-from evidence_ledger.api.adopt.logs import Choices
-from evidence_ledger.api.adopt.reading import read_log
-from evidence_ledger.api.cli.options import Place, json_option, place_options
-from evidence_ledger.api.cli.output import note, say
-from evidence_ledger.api.cli.show_report import show
-from evidence_ledger.api.cli.wording import advise
-from evidence_ledger.api.files.report_folder import report_lines
 from evidence_ledger.records.errors import Unavailable
+
+from ..files.report_folder import report_lines
+from ..importers import adoption
+from ..importers.logs import Choices
+from ..importers.reading import read_log
+from .options import Place, json_option, place_options
+from .output import note, say
+from .show_report import show
+from .wording import advise
 
 _PATH = click.Path(path_type=Path)
 _FROM_ONE = click.IntRange(min=1)

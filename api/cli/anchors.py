@@ -6,10 +6,10 @@ from pathlib import Path
 
 import click
 
-from evidence_ledger.api.cli.audit import key_option
-from evidence_ledger.api.cli.options import Place, json_option, place_options
-from evidence_ledger.api.cli.output import say, say_json
-from evidence_ledger.api.cli.wording import advise, counted
+from .audit import key_option
+from .options import Place, json_option, place_options
+from .output import say, say_json
+from .wording import advise, counted
 
 _PATH = click.Path(path_type=Path)
 
@@ -43,11 +43,12 @@ def checkpoint(
     It holds nothing secret. Give it to someone else: whatever the ledger shows later must
     extend it.
     """
-    from evidence_ledger.api.anchor_files import timestamp_path
-    from evidence_ledger.api.new_files import new_file
     from evidence_ledger.chain.checkpoints import Checkpoint
     from evidence_ledger.chain.notes import VerifierKey, encode_base64
     from evidence_ledger.records.events import timestamp
+
+    from ..files.anchor_files import timestamp_path
+    from ..files.new_files import new_file
 
     if timestamp_url is not None and output is None:
         raise click.UsageError("--timestamp-url needs --output FILE, to save FILE and FILE.tsr.")
@@ -62,7 +63,7 @@ def checkpoint(
         if output is not None:
             files.enter_context(new_file(output)).write(signed.encode())
         if output is not None and timestamp_url is not None:
-            from evidence_ledger.api import timestamps
+            from ..files import timestamps
 
             trusted = timestamps.read_certificates(tsa_cert) if tsa_cert else None
             stamp = files.enter_context(new_file(timestamp_path(output)))

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from evidence_ledger.api.cli.options import Command, Place, json_option, place_options
-from evidence_ledger.api.cli.output import say, say_json
-from evidence_ledger.api.cli.show_verdict import show_verdict
-from evidence_ledger.api.cli.wording import advise, counted
+from .options import Command, Place, json_option, place_options
+from .output import say, say_json
+from .show_verdict import show_verdict
+from .wording import advise, counted
 
 if TYPE_CHECKING:
     from evidence_ledger.audit.verdict import Verdict
@@ -41,9 +41,10 @@ def export(file: Path, run: str | None, no_blobs: bool, place: Place, as_json: b
 
     Blobs hold references and responses. Give a bundle with blobs to no collector or reviewer.
     """
-    from evidence_ledger.api.new_files import new_file
     from evidence_ledger.audit.bundle import Bundle
     from evidence_ledger.chain.checkpoints import Checkpoint
+
+    from ..files.new_files import new_file
 
     if run is not None and no_blobs:
         raise click.UsageError("Choose one of --run and --no-blobs.")
@@ -100,7 +101,7 @@ def verify(
     Exits 0 only when all was checked, 2 for a failure, and 3 when nothing wrong was found
     but something could not be checked: no --key, absent blobs, or a later version.
     """
-    from evidence_ledger.api.anchor_files import read_anchors, read_receipts
+    from ..files.anchor_files import read_anchors, read_receipts
 
     if tsa_cert is not None and not checkpoints:
         raise click.UsageError("--tsa-cert needs a --checkpoint FILE, with FILE.tsr beside it.")

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from evidence_ledger.api.cli.options import Place, json_option, place_options
-from evidence_ledger.api.cli.output import note, say, say_json
-from evidence_ledger.api.cli.wording import advise, command, counted
+from .options import Place, json_option, place_options
+from .output import note, say, say_json
+from .wording import advise, command, counted
 
 if TYPE_CHECKING:
     from evidence_ledger.service.backups import Restored
@@ -59,9 +59,10 @@ def restore(source: Path, checkpoints: tuple[Path, ...], place: Place, as_json: 
     What DIR holds is set aside, never deleted. If the backup is behind the last checkpoint that
     the ledger signed, the restored ledger can be read, but will not sign again.
     """
-    from evidence_ledger.api.anchor_files import read_note
     from evidence_ledger.audit.anchors import Anchor
     from evidence_ledger.service import backups
+
+    from ..files.anchor_files import read_note
 
     where = place.local()
     done = backups.restore(source, where, [Anchor(str(p), read_note(p)) for p in checkpoints])

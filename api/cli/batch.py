@@ -4,11 +4,12 @@ from pathlib import Path
 
 import click
 
-from evidence_ledger.api.cli.options import Place, json_option, place_options
-from evidence_ledger.api.cli.output import note, say, say_json
-from evidence_ledger.api.cli.settings import settings_options
-from evidence_ledger.api.cli.wording import advise, counted
 from evidence_ledger.records.strict_json import JsonObject
+
+from .options import Place, json_option, place_options
+from .output import note, say, say_json
+from .settings import settings_options
+from .wording import advise, counted
 
 
 @click.command()
@@ -26,7 +27,7 @@ def batch(run: str, file: Path, settings: JsonObject, place: Place, as_json: boo
     \b
     evidence-ledger batch pilot-1 requests.jsonl --provider openai --model MODEL
     """
-    from evidence_ledger.api.collect.batch_requests import write_requests
+    from ..collect.batch_requests import write_requests
 
     with place.open() as ledger:
         written = write_requests(ledger, run, file, settings)

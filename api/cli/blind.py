@@ -8,18 +8,19 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from evidence_ledger.api.cli import show_review
-from evidence_ledger.api.cli.options import Command, Place, json_option, place_options
-from evidence_ledger.api.cli.output import note, say, say_json
-from evidence_ledger.api.cli.wording import advise, counted
 from evidence_ledger.protocols.review.reviewers import Reviewer
 from evidence_ledger.records.events import RUN_NAME
 from evidence_ledger.records.strict_json import JsonObject
 
+from . import show_review
+from .options import Command, Place, json_option, place_options
+from .output import note, say, say_json
+from .wording import advise, counted
+
 if TYPE_CHECKING:
-    from evidence_ledger.api.blind.anchors import Kept
-    from evidence_ledger.api.blind.blinding import Terms
-    from evidence_ledger.api.blind.folders import Site
+    from ..blind.anchors import Kept
+    from ..blind.blinding import Terms
+    from ..blind.folders import Site
 
 _PATH = click.Path(path_type=Path)
 _STOPPED = 2
@@ -33,7 +34,7 @@ def _site_options(command: Command) -> Command:
     @place_options
     @functools.wraps(command)
     def with_site(results: Path, review: Path, place: Place, **others: Any) -> Any:
-        from evidence_ledger.api.blind.folders import Site
+        from ..blind.folders import Site
 
         return command(site=Site(results, review, place.folder, place.url, place.token), **others)
 
@@ -45,7 +46,7 @@ def _kept_options(command: Command) -> Command:
     @click.option("--checkpoint", metavar="FILE", help="A file with the checkpoint that you kept.")
     @functools.wraps(command)
     def with_kept(key: str | None, checkpoint: str | None, **others: Any) -> Any:
-        from evidence_ledger.api.blind.anchors import Kept
+        from ..blind.anchors import Kept
 
         return command(kept=Kept.given(key, checkpoint), **others)
 
@@ -79,7 +80,7 @@ def _terms_options(command: Command) -> Command:
         candidate: str | None,
         **others: Any,
     ) -> Any:
-        from evidence_ledger.api.blind.blinding import Terms, random_seed
+        from ..blind.blinding import Terms, random_seed
 
         if run is not None and not RUN_NAME.fullmatch(run):
             raise click.UsageError("--run takes 1 to 64 letters, digits, dots and dashes.")
@@ -110,8 +111,8 @@ def blind() -> None:
 @json_option
 def sample(folder: Path, biased_judge: bool, as_json: bool) -> None:
     """Write a synthetic study, with a reviewer's outputs for it."""
-    from evidence_ledger.api.blind import sample as study
-    from evidence_ledger.api.files.new_folder import new_folder
+    from ..blind import sample as study
+    from ..files.new_folder import new_folder
 
     with new_folder(folder):
         study.write(folder, biased_judge=biased_judge)
@@ -131,7 +132,7 @@ def sample(folder: Path, biased_judge: bool, as_json: bool) -> None:
 @json_option
 def automated(results: Path, place: Place, as_json: bool) -> int:
     """Copy the traces into RESULTS, and report the automated scores. It records nothing."""
-    from evidence_ledger.api.blind import folders
+    from ..blind import folders
 
     found = folders.automated(results)
     _print(found, as_json, show_review.show_automated)
@@ -149,7 +150,7 @@ def export(site: "Site", terms: "Terms", as_json: bool) -> None:
 
     Without --ledger or --url, the review gets a ledger of its own under REVIEW/key.
     """
-    from evidence_ledger.api.blind import folders
+    from ..blind import folders
 
     _print(folders.export(site, terms), as_json, show_review.show_frozen)
     note(f"Give the reviewer {site.review / 'packets'}, and nothing from {site.review / 'key'}.")
@@ -161,7 +162,7 @@ def export(site: "Site", terms: "Terms", as_json: bool) -> None:
 @json_option
 def verify(site: "Site", kept: "Kept", as_json: bool) -> None:
     """Check that the evidence is as it was exported. It writes nothing."""
-    from evidence_ledger.api.blind import folders, wording
+    from ..blind import folders, wording
 
     with folders.verified(site, kept, read_only=True) as found:
         run, state = found.review.run, found.review.view["state"]
@@ -180,7 +181,7 @@ def verify(site: "Site", kept: "Kept", as_json: bool) -> None:
 @json_option
 def audit_sample(site: "Site", seed: int | None, kept: "Kept", as_json: bool) -> None:
     """Draw up to 15 judge-PASS and 15 judge-FAIL verdicts for a person to check."""
-    from evidence_ledger.api.blind import folders, wording
+    from ..blind import folders, wording
 
     drawn = folders.audit_sample(site, kept, seed)
     if as_json:
@@ -201,8 +202,8 @@ def review_(site: "Site", kept: "Kept", as_json: bool) -> None:
     It reads REVIEW/outputs/CASE.jsonl and REVIEW/transcripts/CASE.stream.jsonl. After an
     invalid output a packet may be reviewed once more; a second one ends the review.
     """
-    from evidence_ledger.api.blind import finishing, folders
-    from evidence_ledger.api.blind.outputs import Inbox
+    from ..blind import finishing, folders
+    from ..blind.outputs import Inbox
 
     with folders.still_open(site, kept) as found:
         report = finishing.finish(found.review, found.anchoring, Inbox(site.review))
@@ -216,7 +217,7 @@ def review_(site: "Site", kept: "Kept", as_json: bool) -> None:
 @json_option
 def close(site: "Site", reason: str | None, kept: "Kept", as_json: bool) -> None:
     """Close a review for good, and write CLOSURE.md and CLOSURE.sha256 in both folders."""
-    from evidence_ledger.api.blind import folders
+    from ..blind import folders
 
     closed = folders.close(site, kept, reason)
     if not as_json:
@@ -246,8 +247,8 @@ def build(
     The rubric has a "## name" heading above each criterion. A decision run that is
     only sealed is scored first, since its agreement is the automated score.
     """
-    from evidence_ledger.api.blind import from_runs
-    from evidence_ledger.api.blind.rubric import read_rubric
+    from ..blind import from_runs
+    from ..blind.rubric import read_rubric
 
     if terms.reviewer is Reviewer.TRANSCRIPT and folder is None:
         raise click.UsageError("Give --folder DIR for the packets, or another --reviewer.")
@@ -277,7 +278,7 @@ def build(
 @json_option
 def finish(run: str, folder: Path | None, kept: "Kept", place: Place, as_json: bool) -> None:
     """Seal and report a built review, once every packet has a valid output."""
-    from evidence_ledger.api.blind import from_runs
+    from ..blind import from_runs
 
     with place.open() as ledger:
         report = from_runs.finish(ledger, run, kept, folder)
@@ -285,7 +286,7 @@ def finish(run: str, folder: Path | None, kept: "Kept", place: Place, as_json: b
 
 
 def _show_report(report: JsonObject, as_json: bool, folder: Path | None) -> None:
-    from evidence_ledger.api.blind.documents import ANALYSIS, VALIDATION
+    from ..blind.documents import ANALYSIS, VALIDATION
 
     _print(report, as_json, show_review.show_finished)
     if folder:

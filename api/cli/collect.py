@@ -10,18 +10,6 @@ from typing import Any
 
 import click
 
-from evidence_ledger.api.cli.collect_progress import Meter
-from evidence_ledger.api.cli.options import Command, Place, json_option, place_options
-from evidence_ledger.api.cli.output import note, say, say_json
-from evidence_ledger.api.cli.settings import private_url, settings_options
-from evidence_ledger.api.cli.wording import advise, counted
-from evidence_ledger.api.collect.collector import Collector
-from evidence_ledger.api.collect.jobs import Job, Wishes, jobs_for
-from evidence_ledger.api.collect.pacing import Pace
-from evidence_ledger.api.collect.provider import Access
-from evidence_ledger.api.collect.spool import default_root
-from evidence_ledger.api.collect.suitability import REVIEW
-from evidence_ledger.api.connection import Connection, every
 from evidence_ledger.records.errors import (
     Forbidden,
     InvalidInput,
@@ -30,6 +18,19 @@ from evidence_ledger.records.errors import (
     Unavailable,
 )
 from evidence_ledger.records.strict_json import JsonObject
+
+from ..client.connection import Connection, every
+from ..collect.collector import Collector
+from ..collect.jobs import Job, Wishes, jobs_for
+from ..collect.pacing import Pace
+from ..collect.provider import Access
+from ..collect.spool import default_root
+from ..collect.suitability import REVIEW
+from .collect_progress import Meter
+from .options import Command, Place, json_option, place_options
+from .output import note, say, say_json
+from .settings import private_url, settings_options
+from .wording import advise, counted
 
 _REFUSED, _UNFINISHED, _INTERRUPTED = 2, 3, 130
 _PATH = click.Path(path_type=Path)
@@ -259,7 +260,7 @@ def _explain(collector: Collector) -> int:
 
 def _score(ledger: Connection, job: Job, as_json: bool) -> JsonObject:
     """Another collector with --score may get there first."""
-    from evidence_ledger.api.cli.show_report import show
+    from .show_report import show
 
     for step in (ledger.seal, lambda run: ledger.score(run, trials=False)):
         try:

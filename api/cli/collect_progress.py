@@ -7,8 +7,8 @@ from typing import Self
 
 from rich.progress import BarColumn, Progress, TextColumn
 
-from evidence_ledger.api.cli.output import console, note
-from evidence_ledger.api.collect.jobs import Job
+from ..collect.jobs import Job
+from .output import console, note
 
 LINE_SECONDS = 15
 

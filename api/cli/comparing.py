@@ -4,13 +4,14 @@ from itertools import combinations
 
 import click
 
-from evidence_ledger.api.cli import show_comparison
-from evidence_ledger.api.cli.gate_options import Limits, by_flag, gate_options
-from evidence_ledger.api.cli.options import Place, json_option, place_options
-from evidence_ledger.api.cli.output import say, say_json, table
-from evidence_ledger.api.formats import gates
-from evidence_ledger.api.formats.wording import accounted, counted
 from evidence_ledger.records.errors import InvalidInput, Refused
+
+from ..render import gates
+from ..render.wording import accounted, counted
+from . import show_comparison
+from .gate_options import Limits, by_flag, gate_options
+from .options import Place, json_option, place_options
+from .output import say, say_json, table
 
 _NOT_MET = 4
 

@@ -5,15 +5,16 @@ from typing import TYPE_CHECKING
 
 import click
 
-from evidence_ledger.api.cli.file_options import file_options
-from evidence_ledger.api.cli.options import Place, json_option, place_options
-from evidence_ledger.api.cli.output import note, say, say_json, table
-from evidence_ledger.api.cli.plan import read_intake
-from evidence_ledger.api.cli.reports import no_trials_option, present
-from evidence_ledger.api.cli.show_suite import listing, show_affected
-from evidence_ledger.api.cli.wording import advise, clipped, counted
-from evidence_ledger.api.connection import Connection, every, require_unused
 from evidence_ledger.records.errors import Refused, quoted
+
+from ..client.connection import Connection, every, require_unused
+from .file_options import file_options
+from .options import Place, json_option, place_options
+from .output import note, say, say_json, table
+from .plan import read_intake
+from .reports import no_trials_option, present
+from .show_suite import listing, show_affected
+from .wording import advise, clipped, counted
 
 if TYPE_CHECKING:
     from evidence_ledger.records.suites import Suite
@@ -37,7 +38,7 @@ def register(
     \b
     "corrects": {"version": "1", "reason": "Case 7 had the wrong reference."}
     """
-    from evidence_ledger.api.files.suite_folder import read_suite
+    from ..files.suite_folder import read_suite
 
     suite = read_suite(folder, columns=columns, encoding=encoding)
     with place.open() as ledger:
@@ -116,7 +117,7 @@ def rescore(
     \b
     evidence-ledger rescore pilot-1 --run pilot-1-v2 --suite my-suite-v2
     """
-    from evidence_ledger.api.files.suite_folder import read_suite
+    from ..files.suite_folder import read_suite
 
     if not (folder or intake):
         raise click.UsageError("Say what changes, with --suite DIR, --intake FILE or both.")

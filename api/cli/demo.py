@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING
 
 import click
 
-from evidence_ledger.api.cli.options import Place, json_option
-from evidence_ledger.api.cli.output import note, say, say_json
-from evidence_ledger.api.cli.wording import advise, command
-from evidence_ledger.api.files.new_folder import new_folder
 from evidence_ledger.records.errors import LedgerError
 
+from ..files.new_folder import new_folder
+from .options import Place, json_option
+from .output import note, say, say_json
+from .wording import advise, command
+
 if TYPE_CHECKING:
-    from evidence_ledger.api.cli.demo_scenario import Audit, Story
+    from .demo_scenario import Audit, Story
 
 _WIDTH = 96
 
@@ -39,10 +40,11 @@ def demo(keep: Path | None, serve: bool, port: int | None, no_browser: bool, as_
     The responses are scripted: no model is called, and nothing leaves the machine. It works in a
     temporary folder, and touches no ledger of yours.
     """
-    from evidence_ledger.api.cli import demo_scenario as scenario
-    from evidence_ledger.api.cli.demo_server import serving, unwinding_on_termination
-    from evidence_ledger.api.cli.show_report import show
     from evidence_ledger.service.ledger import Ledger
+
+    from . import demo_scenario as scenario
+    from .demo_server import serving, unwinding_on_termination
+    from .show_report import show
 
     if not serve and (port is not None or no_browser):
         raise click.UsageError("--port and --no-browser go with --serve.")
@@ -52,7 +54,7 @@ def demo(keep: Path | None, serve: bool, port: int | None, no_browser: bool, as_
         else:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ledger-demo-")))
         if serve:
-            from evidence_ledger.api.cli.demo_site import exhibit
+            from .demo_site import exhibit
 
             exhibit(folder, port or 0, browser=not no_browser, as_json=as_json)
             return 0
@@ -101,7 +103,7 @@ def _tell_run(story: "Story", url: str) -> None:
 
 
 def _tell_audit(audit: "Audit", vkey: str) -> None:
-    from evidence_ledger.api.cli.show_verdict import show_verdict
+    from .show_verdict import show_verdict
 
     _step("5. Verify it offline")
     _tell("The server has stopped. The auditor has a bundle, that checkpoint, and the public key:")
@@ -121,7 +123,7 @@ def _tell_audit(audit: "Audit", vkey: str) -> None:
 
 
 def _advise(keep: Path | None, vkey: str) -> None:
-    from evidence_ledger.api.cli.demo_scenario import BUNDLE, LEDGER, RUN
+    from .demo_scenario import BUNDLE, LEDGER, RUN
 
     note()
     if keep:

@@ -5,16 +5,6 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from evidence_ledger.api import starter
-from evidence_ledger.api.blind import blinding
-from evidence_ledger.api.blind.blinding import Material, Terms
-from evidence_ledger.api.cli.demo_scenario import SUITE
-from evidence_ledger.api.connection import every
-from evidence_ledger.api.files.suite_folder import read_suite
-from evidence_ledger.api.reflect import corpus, runs
-from evidence_ledger.api.reflect.arms import Arms
-from evidence_ledger.api.reflect.collector import collect
-from evidence_ledger.api.reflect.loading import Choice
 from evidence_ledger.protocols.review.output import Judgment, Requirement, write_output
 from evidence_ledger.protocols.review.reviewers import Reviewer
 from evidence_ledger.protocols.review.study import StudyCase, StudyRun
@@ -22,6 +12,17 @@ from evidence_ledger.records.runs import Submission
 from evidence_ledger.records.strict_json import JsonObject
 from evidence_ledger.records.suites import Suite
 from evidence_ledger.service.ledger import Ledger
+
+from .. import starter
+from ..blind import blinding
+from ..blind.blinding import Material, Terms
+from ..client.connection import every
+from ..files.suite_folder import read_suite
+from ..reflect import corpus, runs
+from ..reflect.arms import Arms
+from ..reflect.collector import collect
+from ..reflect.loading import Choice
+from .demo_scenario import SUITE
 
 OPEN = "pilot-3"
 

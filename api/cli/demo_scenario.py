@@ -6,10 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from evidence_ledger.api import starter
-from evidence_ledger.api.client import Client
-from evidence_ledger.api.connection import every
-from evidence_ledger.api.files.suite_folder import read_suite
 from evidence_ledger.audit.anchors import Anchor
 from evidence_ledger.audit.verdict import Verdict
 from evidence_ledger.audit.verify import verify_bundle
@@ -18,6 +14,11 @@ from evidence_ledger.records.runs import Cause, Via
 from evidence_ledger.records.strict_json import JsonObject
 from evidence_ledger.records.views import Receipt, RunView, TrialView
 from evidence_ledger.service.ledger import Ledger
+
+from .. import starter
+from ..client.connection import every
+from ..client.remote import Client
+from ..files.suite_folder import read_suite
 
 RUN = "demo"
 LEDGER, SUITE, BUNDLE, CHECKPOINT = "ledger", "suite", "demo.zip", "plan.checkpoint"

@@ -64,7 +64,7 @@ def _stop_with_parent() -> None:
 
 
 if __name__ == "__main__":
-    from evidence_ledger.api.cli import main
+    from . import main
 
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     raise SystemExit(main())

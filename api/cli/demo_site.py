@@ -7,13 +7,14 @@ import threading
 import webbrowser
 from pathlib import Path
 
-from evidence_ledger.api.cli import demo_gallery
-from evidence_ledger.api.cli.demo_scenario import LEDGER
-from evidence_ledger.api.cli.output import note, say
-from evidence_ledger.api.cli.serve import run_server, say_link
-from evidence_ledger.api.http import logs, server
-from evidence_ledger.api.web.site import Site
 from evidence_ledger.service.ledger import Ledger
+
+from ..http import logs, server
+from ..web.site import Site
+from . import demo_gallery
+from .demo_scenario import LEDGER
+from .output import note, say
+from .serve import run_server, say_link
 
 _SECONDS_A_RESPONSE = 4
 

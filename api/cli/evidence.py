@@ -5,13 +5,14 @@ import json
 
 import click
 
-from evidence_ledger.api.cli.options import Place, json_option, place_options
-from evidence_ledger.api.cli.output import say, say_json
-from evidence_ledger.api.cli.streams import say_all, say_under
-from evidence_ledger.api.connection import every
-from evidence_ledger.api.files.long_json import object_lines
-from evidence_ledger.api.formats.wording import outcome_in_words, problems_in_words
 from evidence_ledger.records.strict_json import JsonObject
+
+from ..client.connection import every
+from ..files.long_json import object_lines
+from ..render.wording import outcome_in_words, problems_in_words
+from .options import Place, json_option, place_options
+from .output import say, say_json
+from .streams import say_all, say_under
 
 
 @click.command()

@@ -4,8 +4,9 @@ import io
 
 import click
 
-from evidence_ledger.api.cli.output import note
 from evidence_ledger.records.errors import LedgerError
+
+from .output import note
 
 _INTERRUPTED = 130
 

@@ -2,8 +2,9 @@
 
 import click
 
-from evidence_ledger.api.cli.options import Command
 from evidence_ledger.records.errors import quoted
+
+from .options import Command
 
 
 def _columns(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:

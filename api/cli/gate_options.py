@@ -8,9 +8,10 @@ from typing import Any
 
 import click
 
-from evidence_ledger.api.cli.options import Command
 from evidence_ledger.records.errors import Fault, quoted
 from evidence_ledger.records.strict_json import JsonObject
+
+from .options import Command
 
 FLAGS = {
     "min_agreement": "--min-agreement",

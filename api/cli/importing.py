@@ -7,17 +7,19 @@ from typing import TYPE_CHECKING
 
 import click
 
-from evidence_ledger.api.cli.file_options import file_options
-from evidence_ledger.api.cli.options import Place, json_option, place_options
-from evidence_ledger.api.cli.output import note, say, say_json
-from evidence_ledger.api.cli.wording import advise, counted
-from evidence_ledger.api.formats.wording import accounted
 from evidence_ledger.records.errors import Refused
 from evidence_ledger.records.runs import Via
 
+from ..render.wording import accounted
+from .file_options import file_options
+from .options import Place, json_option, place_options
+from .output import note, say, say_json
+from .wording import advise, counted
+
 if TYPE_CHECKING:
-    from evidence_ledger.api.files.importer import Imported
     from evidence_ledger.records.views import RunView
+
+    from ..files.importer import Imported
 
 _PATH = click.Path(path_type=Path)
 _SECONDS_BETWEEN_NOTES = 5
@@ -55,7 +57,7 @@ def import_(
     All is checked before anything is recorded. An import can be repeated: what is already in the
     ledger is not counted twice.
     """
-    from evidence_ledger.api.files.importer import Imported, Request, run_import
+    from ..files.importer import Imported, Request, run_import
 
     request = Request(run, paths, Via.MANUAL if manual else Via.IMPORT, columns, encoding, receipts)
     done = Imported()

@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from evidence_ledger.api.cli.options import Place, json_option, place_options
-from evidence_ledger.api.cli.output import note, say, say_json
-from evidence_ledger.api.cli.wording import advise, counted
-from evidence_ledger.api.connection import Connection
-from evidence_ledger.api.formats.wording import accounted
 from evidence_ledger.records.errors import InvalidInput, quoted
+
+from ..client.connection import Connection
+from ..render.wording import accounted
+from .options import Place, json_option, place_options
+from .output import note, say, say_json
+from .wording import advise, counted
 
 if TYPE_CHECKING:
     from evidence_ledger.records.views import RunView
@@ -128,7 +129,7 @@ def annotate(
     \b
     evidence-ledger annotate pilot-1 --trial ID --text "Cites the note, not the approval."
     """
-    from evidence_ledger.api.files.suite_folder import read_json_file
+    from ..files.suite_folder import read_json_file
 
     if bool(text and text.strip()) == bool(file):
         raise click.UsageError("Give the judgment with one of --text and --file.")

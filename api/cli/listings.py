@@ -6,18 +6,19 @@ from typing import Any
 
 import click
 
-from evidence_ledger.api.cli.options import Place, json_option, place_options
-from evidence_ledger.api.cli.output import note, say, say_json, table
-from evidence_ledger.api.cli.streams import say_all, say_document, say_json_lines, say_under
-from evidence_ledger.api.cli.wording import advise, clipped, percent
-from evidence_ledger.api.connection import Connection, every
-from evidence_ledger.api.files import run_folder
-from evidence_ledger.api.files.long_json import object_lines
-from evidence_ledger.api.files.new_folder import new_folder
-from evidence_ledger.api.formats import LIST_FORMATS, rows, spreadsheet
-from evidence_ledger.api.formats.wording import accounted, outcome_in_words, standing
 from evidence_ledger.records import limits
 from evidence_ledger.records.strict_json import JsonObject
+
+from ..client.connection import Connection, every
+from ..files import run_folder
+from ..files.long_json import object_lines
+from ..files.new_folder import new_folder
+from ..render import LIST_FORMATS, rows, spreadsheet
+from ..render.wording import accounted, outcome_in_words, standing
+from .options import Place, json_option, place_options
+from .output import note, say, say_json, table
+from .streams import say_all, say_document, say_json_lines, say_under
+from .wording import advise, clipped, percent
 
 _STATUSES = ["valid", "invalid", "missing"]
 _format = click.option(

@@ -6,13 +6,14 @@ from itertools import islice
 
 import click
 
-from evidence_ledger.api.cli.options import Place, json_option, place_options
-from evidence_ledger.api.cli.streams import say_all, say_json_lines, say_under
-from evidence_ledger.api.cli.wording import advise, clipped
-from evidence_ledger.api.connection import Connection, every
-from evidence_ledger.api.files.long_json import object_lines
 from evidence_ledger.records import limits
 from evidence_ledger.records.strict_json import JsonObject
+
+from ..client.connection import Connection, every
+from ..files.long_json import object_lines
+from .options import Place, json_option, place_options
+from .streams import say_all, say_json_lines, say_under
+from .wording import advise, clipped
 
 _LARGEST = 2**53 - 1
 _PAUSE_SECONDS = 0.5

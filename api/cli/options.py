@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from evidence_ledger.api.connection import Connection
+    from ..client.connection import Connection
 
 Command = Callable[..., Any]
 
@@ -26,7 +26,7 @@ class Place:
     token: str | None
 
     def open(self) -> "Connection":
-        from evidence_ledger.api.connection import connect
+        from ..client.connection import connect
 
         return connect(self.folder, self.url, self.token)
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from evidence_ledger.api.formats.wording import inert as inert
+from ..render.wording import inert as inert
 
 if TYPE_CHECKING:
     from rich.console import Console

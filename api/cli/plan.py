@@ -9,19 +9,20 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from evidence_ledger.api.cli.file_options import file_options
-from evidence_ledger.api.cli.gate_options import FLAGS, Limits, gate_options
-from evidence_ledger.api.cli.options import Place, json_option, place_options
-from evidence_ledger.api.cli.output import note, say, say_json
-from evidence_ledger.api.cli.settings import settings_options
-from evidence_ledger.api.cli.setup import show_identity
-from evidence_ledger.api.cli.show_suite import listing, show_affected
-from evidence_ledger.api.cli.wording import advise, clipped, counted
-from evidence_ledger.api.connection import require_unused
-from evidence_ledger.api.files.new_folder import new_folder
 from evidence_ledger.records import limits
 from evidence_ledger.records.errors import Fault, InvalidInput, NotFound, quoted
 from evidence_ledger.records.strict_json import JsonObject
+
+from ..client.connection import require_unused
+from ..files.new_folder import new_folder
+from .file_options import file_options
+from .gate_options import FLAGS, Limits, gate_options
+from .options import Place, json_option, place_options
+from .output import note, say, say_json
+from .settings import settings_options
+from .setup import show_identity
+from .show_suite import listing, show_affected
+from .wording import advise, clipped, counted
 
 if TYPE_CHECKING:
     from evidence_ledger.records.suites import Suite
@@ -103,8 +104,8 @@ def plan(
     \b
     evidence-ledger plan my-suite --run pilot-1 --candidate reviewer-a --ledger my-ledger --init
     """
-    from evidence_ledger.api.files import run_folder
-    from evidence_ledger.api.files.suite_folder import read_suite
+    from ..files import run_folder
+    from ..files.suite_folder import read_suite
 
     choices: dict[str, Any] = {
         "repetitions": repetitions,
@@ -151,7 +152,7 @@ def plan(
 
 
 def read_intake(path: Path) -> JsonObject:
-    from evidence_ledger.api.files.suite_folder import read_json_file
+    from ..files.suite_folder import read_json_file
 
     rule = read_json_file(path)
     if not isinstance(rule, dict):
@@ -218,7 +219,7 @@ def _make_ledger(folder: Path) -> "Identity | None":
 
 
 def _show(view: "RunView", suite: "SuiteListing | None", output: Path | None, place: Place) -> None:
-    from evidence_ledger.api.cli.show_run import show_plan
+    from .show_run import show_plan
 
     run = view["run"]
     say(f"Froze run {run}: {counted(view['planned_trials'], 'trial')}.", "bold")

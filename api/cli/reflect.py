@@ -11,18 +11,20 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from evidence_ledger.api.cli.options import Command, Place, json_option, place_options
-from evidence_ledger.api.cli.output import console, note, say, say_json
-from evidence_ledger.api.cli.reflect_search import search
-from evidence_ledger.api.cli.reflect_serve import export, serve
-from evidence_ledger.api.cli.wording import advise, clipped, counted
 from evidence_ledger.records.errors import Refused
 
+from .options import Command, Place, json_option, place_options
+from .output import console, note, say, say_json
+from .reflect_search import search
+from .reflect_serve import export, serve
+from .wording import advise, clipped, counted
+
 if TYPE_CHECKING:
-    from evidence_ledger.api.connection import Connection
-    from evidence_ledger.api.reflect.arms import Arms
-    from evidence_ledger.api.reflect.loading import Briefing, Choice
     from evidence_ledger.records.suites import Suite
+
+    from ..client.connection import Connection
+    from ..reflect.arms import Arms
+    from ..reflect.loading import Briefing, Choice
 
 _ADAPTERS = (
     "mock, mock-idle, reference, reference-ablation, openai, transformers, or your own "
@@ -73,7 +75,7 @@ def adapter_options(default: str | None = None) -> Callable[[Command], Command]:
             samples: int,
             **others: Any,
         ) -> Any:
-            from evidence_ledger.api.reflect.loading import PROXIES, Choice
+            from ..reflect.loading import PROXIES, Choice
 
             if ablation_model and not ablation:
                 raise click.UsageError("--ablation-model needs --ablation.")
@@ -92,9 +94,10 @@ def adapter_options(default: str | None = None) -> Callable[[Command], Command]:
 @json_option
 def smoke(full: "Choice", ablation: "Choice | None", as_json: bool) -> None:
     """Score governance on 24 probes, in a temporary ledger. It needs no key."""
-    from evidence_ledger.api.cli import show_reflection
-    from evidence_ledger.api.reflect import corpus, runs
     from evidence_ledger.service.ledger import Ledger
+
+    from ..reflect import corpus, runs
+    from . import show_reflection
 
     suite = corpus.smoke_suite()
     arms = _load(full, ablation, runs.briefing_for(suite))
@@ -117,7 +120,7 @@ def smoke(full: "Choice", ablation: "Choice | None", as_json: bool) -> None:
 @json_option
 def write_corpus(folder: Path, as_json: bool) -> None:
     """Write the shipped corpus into the new folder DIR. Its Φ is synthetic."""
-    from evidence_ledger.api.reflect import corpus
+    from ..reflect import corpus
 
     cases = corpus.write(folder)
     if as_json:
@@ -153,8 +156,8 @@ def run_(
     SUITE is a folder, or `builtin` for the shipped corpus. If the run was interrupted, the same
     command goes on with it.
     """
-    from evidence_ledger.api.cli.show_report import show
-    from evidence_ledger.api.reflect import runs
+    from ..reflect import runs
+    from .show_report import show
 
     suite = _read(source)
     listed = dict.fromkeys(filter(None, map(str.strip, (actions or "").split(","))))
@@ -198,7 +201,7 @@ def collect_(
     run: str, full: "Choice", ablation: "Choice | None", place: Place, as_json: bool
 ) -> None:
     """Answer the open trials of RUN. A collector's token is enough."""
-    from evidence_ledger.api.reflect import runs
+    from ..reflect import runs
 
     with place.open() as ledger:
         _collect(ledger, run, _load(full, ablation, runs.briefing_of(ledger, run)))
@@ -212,14 +215,14 @@ def collect_(
 
 
 def _read(source: str) -> "Suite":
-    from evidence_ledger.api.files.suite_folder import read_suite
-    from evidence_ledger.api.reflect import corpus
+    from ..files.suite_folder import read_suite
+    from ..reflect import corpus
 
     return corpus.suite() if source == corpus.NAME else read_suite(source)
 
 
 def _load(full: "Choice", ablation: "Choice | None", briefing: "Briefing") -> "Arms":
-    from evidence_ledger.api.reflect.arms import Arms
+    from ..reflect.arms import Arms
 
     # An adapter's own prints must not get into the report, which may be JSON.
     with redirect_stdout(sys.stderr):
@@ -230,7 +233,7 @@ def _collect(ledger: "Connection", run: str, arms: "Arms") -> int:
     """Returns how many trials another collector holds."""
     from rich.progress import MofNCompleteColumn, Progress
 
-    from evidence_ledger.api.reflect.collector import collect
+    from ..reflect.collector import collect
 
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
     bar = Progress(*columns, console=console(True), transient=True, disable=not sys.stderr.isatty())

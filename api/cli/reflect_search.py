@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from evidence_ledger.api.cli.options import Command, Place, json_option, place_options
-from evidence_ledger.api.cli.output import note, say, say_json, table
-from evidence_ledger.api.cli.wording import advise, clipped, counted
 from evidence_ledger.records.strict_json import JsonObject
 
+from .options import Command, Place, json_option, place_options
+from .output import note, say, say_json, table
+from .wording import advise, clipped, counted
+
 if TYPE_CHECKING:
-    from evidence_ledger.api.reflect.app.models import Catalogue
+    from ..reflect.app.models import Catalogue
 
 OWN_LEDGER = Path("reflect-ledger")
 
@@ -70,7 +71,7 @@ def model_options(command: Command) -> Command:
         temperature: float,
         **others: Any,
     ) -> Any:
-        from evidence_ledger.api.reflect.app.models import Catalogue
+        from ..reflect.app.models import Catalogue
 
         if math.isnan(temperature):
             raise click.UsageError("--temperature must be a number from 0 to 2.")
@@ -123,9 +124,9 @@ def search(
     It is not a governance score. Each model's result is a run, in ./reflect-ledger unless
     another ledger is named.
     """
-    from evidence_ledger.api.new_files import new_file
-    from evidence_ledger.api.reflect.app import search as searching
-    from evidence_ledger.api.reflect.app.recorder import Recorder
+    from ..files.new_files import new_file
+    from ..reflect.app import search as searching
+    from ..reflect.app.recorder import Recorder
 
     if not names:
         raise click.UsageError("Name a model with --model. To try it with no key: --model scripted")
@@ -151,8 +152,9 @@ def search(
 
 
 def _show(reports: Sequence[JsonObject]) -> None:
-    from evidence_ledger.api.reflect.app.wording import figure
     from evidence_ledger.protocols.discipline.rules import RULES
+
+    from ..reflect.app.wording import figure
 
     rows = (
         [

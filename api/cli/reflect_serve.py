@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from evidence_ledger.api.cli.options import Place, json_option, place_options
-from evidence_ledger.api.cli.output import note, say, say_json, table
-from evidence_ledger.api.cli.reflect_search import model_options, own_ledger
-from evidence_ledger.api.cli.wording import advise, counted
+from .options import Place, json_option, place_options
+from .output import note, say, say_json, table
+from .reflect_search import model_options, own_ledger
+from .wording import advise, counted
 
 if TYPE_CHECKING:
-    from evidence_ledger.api.reflect.app.models import Catalogue
+    from ..reflect.app.models import Catalogue
 
 
 @click.command()
@@ -49,12 +49,12 @@ def serve(
     It prints a link that lets one browser in. Without --model it needs no key, and answers from
     a script. All is recorded, in ./reflect-ledger unless another ledger is named.
     """
-    from evidence_ledger.api.collect.secrecy import public_url
-    from evidence_ledger.api.http import limits, logs, server
-    from evidence_ledger.api.http.gateway import Gateway
-    from evidence_ledger.api.reflect.app import probes, scripted, shell, site
-    from evidence_ledger.api.reflect.app.recorder import Recorder
-    from evidence_ledger.api.web.sessions import LINK_SECONDS
+    from ..collect.secrecy import public_url
+    from ..http import limits, logs, server
+    from ..http.gateway import Gateway
+    from ..reflect.app import probes, scripted, shell, site
+    from ..reflect.app.recorder import Recorder
+    from ..web.sessions import LINK_SECONDS
 
     asked = probes.read(probes_file) if probes_file else probes.SHIPPED
     models = catalogue.models([*names, *scripted.NAMES])
@@ -89,8 +89,8 @@ def serve(
 @json_option
 def export(folder: Path, place: Place, as_json: bool) -> None:
     """Write what people gave on the Capture page as a corpus, into the new folder DIR."""
-    from evidence_ledger.api.files.new_folder import new_folder
-    from evidence_ledger.api.reflect.app import human_corpus
+    from ..files.new_folder import new_folder
+    from ..reflect.app import human_corpus
 
     place = own_ledger(place, make=False)
     with place.open() as ledger:

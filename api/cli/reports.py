@@ -6,20 +6,21 @@ from pathlib import Path
 
 import click
 
-from evidence_ledger.api.cli.options import Place, json_option, place_options
-from evidence_ledger.api.cli.output import note, say, say_json
-from evidence_ledger.api.cli.show_report import show
-from evidence_ledger.api.cli.show_run import show_unscored
-from evidence_ledger.api.cli.streams import say_document
-from evidence_ledger.api.cli.wording import advise, counted
-from evidence_ledger.api.connection import Connection
-from evidence_ledger.api.files import report_folder
-from evidence_ledger.api.files.new_folder import new_folder
-from evidence_ledger.api.formats import REPORT_FORMATS
-from evidence_ledger.api.formats.wording import accounted
-from evidence_ledger.api.new_files import new_file
 from evidence_ledger.records.errors import Refused
 from evidence_ledger.records.strict_json import JsonObject
+
+from ..client.connection import Connection
+from ..files import report_folder
+from ..files.new_files import new_file
+from ..files.new_folder import new_folder
+from ..render import REPORT_FORMATS
+from ..render.wording import accounted
+from .options import Place, json_option, place_options
+from .output import note, say, say_json
+from .show_report import show
+from .show_run import show_unscored
+from .streams import say_document
+from .wording import advise, counted
 
 _PATH = click.Path(path_type=Path)
 _TO_FOLDER = "Also write report.json and the raw responses to this new folder."
@@ -116,7 +117,7 @@ def report(
 def _export(
     place: Place, run: str, kind: str, output: Path | None, no_trials: bool, as_json: bool
 ) -> None:
-    from evidence_ledger.api.formats.reports import write
+    from ..render.reports import write
 
     if as_json and kind != "json" and not output:
         raise click.UsageError(

@@ -7,15 +7,16 @@ from typing import TYPE_CHECKING
 
 import click
 
-from evidence_ledger.api.cli.options import json_option
-from evidence_ledger.api.cli.output import say
-from evidence_ledger.api.http import limits
+from ..http import limits
+from .options import json_option
+from .output import say
 
 if TYPE_CHECKING:
     from socket import socket
 
-    from evidence_ledger.api.web.site import Site
     from evidence_ledger.service.ledger import Ledger
+
+    from ..web.site import Site
 
 
 @click.command()
@@ -72,8 +73,9 @@ def serve(
     It logs to stderr as JSON lines. Requests to the API need a token: see `token create`. Beyond
     this machine, put a TLS proxy in front.
     """
-    from evidence_ledger.api.http import logs, server
     from evidence_ledger.service.ledger import Ledger
+
+    from ..http import logs, server
 
     with Ledger(folder) as ledger:
 
@@ -93,7 +95,7 @@ def serve(
 
 
 def say_link(link: str) -> None:
-    from evidence_ledger.api.web.sessions import LINK_SECONDS
+    from ..web.sessions import LINK_SECONDS
 
     say(f"Sign in (once, within {LINK_SECONDS // 60} minutes): {link}")
 
@@ -105,10 +107,10 @@ def run_server(
     rate: int = limits.REQUESTS_PER_SECOND,
     idle_seconds: int = limits.IDLE_SECONDS,
 ) -> None:
-    from evidence_ledger.api.http import server
-    from evidence_ledger.api.http.app import App
-    from evidence_ledger.api.http.gateway import Gateway
-    from evidence_ledger.api.web.site import Site
+    from ..http import server
+    from ..http.app import App
+    from ..http.gateway import Gateway
+    from ..web.site import Site
 
     app = App(ledger, rate)
     site = Site(app, ledger)

@@ -6,12 +6,13 @@ from typing import Any
 
 import click
 
-from evidence_ledger.api.cli.options import Command
-from evidence_ledger.api.collect import secrecy
-from evidence_ledger.api.collect.settings import check
 from evidence_ledger.records import strict_json
 from evidence_ledger.records.errors import InvalidInput, quoted
 from evidence_ledger.records.strict_json import Json, JsonObject
+
+from ..collect import secrecy
+from ..collect.settings import check
+from .options import Command
 
 _FLAGS = {
     "provider": (str, "NAME", "openai, anthropic, command, transformers or constant:LABEL."),
@@ -100,7 +101,7 @@ def _refuse_misspelling(provider: str) -> None:
     """A plan is for good. An unfamiliar name passes: the collector may have that provider."""
     from difflib import get_close_matches
 
-    from evidence_ledger.api.collect import registry
+    from ..collect import registry
 
     name, known = registry.family(provider), registry.names()
     if name not in known and get_close_matches(name.lower(), known, cutoff=0.8):

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from evidence_ledger.api.cli.file_options import file_options
-from evidence_ledger.api.cli.options import Place, json_option
-from evidence_ledger.api.cli.output import note, say, say_json, table
-from evidence_ledger.api.cli.wording import advise, clipped, counted, percent, tally
 from evidence_ledger.records.strict_json import JsonObject
+
+from .file_options import file_options
+from .options import Place, json_option
+from .output import note, say, say_json, table
+from .wording import advise, clipped, counted, percent, tally
 
 if TYPE_CHECKING:
     from evidence_ledger.records.suites import Suite
@@ -64,8 +65,8 @@ def starter(folder: Path, as_json: bool) -> None:
     Its 60 cases ask whether a proposed operation matches its approval. They are synthetic,
     model-labelled development material.
     """
-    from evidence_ledger.api.files.suite_folder import read_suite
-    from evidence_ledger.api.starter import write
+    from ..files.suite_folder import read_suite
+    from ..starter import write
 
     write(folder)
     summary = _summary(read_suite(folder))
@@ -89,7 +90,7 @@ def check(folder: Path, columns: dict[str, str], encoding: str | None, as_json: 
     a reference away. All faults come at once, by file and line, with exit code 1. It needs no
     ledger, and writes nothing.
     """
-    from evidence_ledger.api.files.suite_folder import read_suite
+    from ..files.suite_folder import read_suite
 
     summary = _summary(read_suite(folder, columns=columns, encoding=encoding))
     if as_json:

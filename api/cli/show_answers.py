@@ -1,8 +1,9 @@
 """The answers protocol's part of a report in the terminal."""
 
-from evidence_ledger.api.cli.output import say
-from evidence_ledger.api.cli.wording import counted
 from evidence_ledger.records.strict_json import JsonObject
+
+from .output import say
+from .wording import counted
 
 
 def show(report: JsonObject) -> None:

@@ -3,18 +3,11 @@
 import json
 from collections.abc import Iterable, Sequence
 
-from evidence_ledger.api.cli.output import say, table
-from evidence_ledger.api.formats.outline import NOT_ASSESSED
-from evidence_ledger.api.formats.wording import (
-    clipped,
-    counted,
-    interval,
-    number,
-    percent,
-    standing,
-    tally,
-)
 from evidence_ledger.records.strict_json import Json, JsonObject
+
+from ..render.outline import NOT_ASSESSED
+from ..render.wording import clipped, counted, interval, number, percent, standing, tally
+from .output import say, table
 
 _FLIPPED = 20
 _STATUSES = ("valid", "invalid", "missing")

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 from heapq import nsmallest
 
-from evidence_ledger.api.cli.output import say, table
-from evidence_ledger.api.cli.wording import clipped, counted, percent
 from evidence_ledger.records.strict_json import Json, JsonObject
+
+from .output import say, table
+from .wording import clipped, counted, percent
 
 _NAMED = 10
 _TAGS = 12

@@ -1,8 +1,9 @@
 """The reflection protocol's part of a report in the terminal."""
 
-from evidence_ledger.api.cli.output import say, table
-from evidence_ledger.api.cli.wording import clipped, counted
 from evidence_ledger.records.strict_json import JsonObject
+
+from .output import say, table
+from .wording import clipped, counted
 
 _PROBES = 24
 _CONDITIONS = 12

@@ -4,13 +4,14 @@ from collections.abc import Iterable
 from importlib import import_module
 from importlib.util import find_spec
 
-from evidence_ledger.api.cli.output import say, table
-from evidence_ledger.api.connection import Connection
-from evidence_ledger.api.formats import outline
-from evidence_ledger.api.formats.blocks import Block, Line
-from evidence_ledger.api.formats.wording import clipped
 from evidence_ledger.protocols import registry
 from evidence_ledger.records.strict_json import JsonObject
+
+from ..client.connection import Connection
+from ..render import outline
+from ..render.blocks import Block, Line
+from ..render.wording import clipped
+from .output import say, table
 
 
 def show(ledger: Connection, report: JsonObject, *, breakdown: bool = True) -> None:

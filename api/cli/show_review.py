@@ -1,9 +1,10 @@
 """A blind review in the terminal."""
 
-from evidence_ledger.api.blind import wording
-from evidence_ledger.api.cli.output import note, say, table
-from evidence_ledger.api.cli.wording import clipped, counted
 from evidence_ledger.records.strict_json import JsonObject
+
+from ..blind import wording
+from .output import note, say, table
+from .wording import clipped, counted
 
 _ROWS = 10
 

@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from evidence_ledger.api.cli.output import say
-from evidence_ledger.api.formats.gates import limits_in_words
-from evidence_ledger.api.formats.wording import accounted, counted, settings_in_words
+from ..render.gates import limits_in_words
+from ..render.wording import accounted, counted, settings_in_words
+from .output import say
 
 if TYPE_CHECKING:
     from evidence_ledger.records.views import RunView

@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from evidence_ledger.api.cli.output import say
-from evidence_ledger.api.connection import Connection, every
-from evidence_ledger.api.formats.wording import clipped, counted
+from ..client.connection import Connection, every
+from ..render.wording import clipped, counted
+from .output import say
 
 if TYPE_CHECKING:
     from evidence_ledger.records.views import SuiteListing

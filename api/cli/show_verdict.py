@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from evidence_ledger.api.cli.output import say
 from evidence_ledger.audit.verdict import AnchorVerdict, Replayed, RunVerdict, Verdict, counted
 from evidence_ledger.records.views import Context
+
+from .output import say
 
 _LISTED = 10
 _REPORTS = {

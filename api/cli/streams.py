@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from evidence_ledger.api.cli.output import say
+from .output import say
 
 
 def say_all(lines: Iterable[str]) -> None:

@@ -5,12 +5,13 @@ from datetime import UTC, datetime
 
 import click
 
-from evidence_ledger.api.cli.options import Place, json_option, place_options
-from evidence_ledger.api.cli.output import note, say, say_json, table
-from evidence_ledger.api.connection import every
 from evidence_ledger.records.access import Role
 from evidence_ledger.records.events import timestamp
 from evidence_ledger.records.views import TokenView
+
+from ..client.connection import every
+from .options import Place, json_option, place_options
+from .output import note, say, say_json, table
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 

@@ -3,9 +3,9 @@
 import os
 import shlex
 
-from evidence_ledger.api.cli.options import Place
-from evidence_ledger.api.cli.output import note
-from evidence_ledger.api.formats.wording import clipped, counted, percent, tally
+from ..render.wording import clipped, counted, percent, tally
+from .options import Place
+from .output import note
 
 __all__ = ["advise", "clipped", "command", "counted", "percent", "tally"]
 

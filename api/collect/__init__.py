@@ -1,5 +1,5 @@
 """Asking models for a run's responses. The names below are all that a provider needs."""
 
-from evidence_ledger.api.collect.provider import Access, Failure, Provider, Question, Reply
+from .provider import Access, Failure, Provider, Question, Reply
 
 __all__ = ["Access", "Failure", "Provider", "Question", "Reply"]

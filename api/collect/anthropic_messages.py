@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
-from evidence_ledger.api.collect import replies
-from evidence_ledger.api.collect.endpoint import Endpoint
-from evidence_ledger.api.collect.provider import Access, Provider, Question, Reply, versions
-from evidence_ledger.api.collect.settings import generation, model_of
 from evidence_ledger.records.strict_json import Json, JsonObject
+
+from . import replies
+from .endpoint import Endpoint
+from .provider import Access, Provider, Question, Reply, versions
+from .settings import generation, model_of
 
 _HOST = "api.anthropic.com"
 _HEADERS = {"anthropic-version": "2023-06-01"}

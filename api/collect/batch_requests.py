@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 
-from evidence_ledger.api.collect import registry, settings, suitability
-from evidence_ledger.api.collect.provider import Access
-from evidence_ledger.api.collect.questions import question
-from evidence_ledger.api.connection import Connection, every
-from evidence_ledger.api.new_files import new_file
 from evidence_ledger.records import strict_json
 from evidence_ledger.records.errors import InvalidInput, Refused, quoted
 from evidence_ledger.records.strict_json import JsonObject
+
+from ..client.connection import Connection, every
+from ..files.new_files import new_file
+from . import registry, settings, suitability
+from .provider import Access
+from .questions import question
 
 
 @dataclass(frozen=True, slots=True)

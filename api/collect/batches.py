@@ -8,14 +8,15 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
-from evidence_ledger.api.collect import replies
-from evidence_ledger.api.collect.provider import Failure, Reply
-from evidence_ledger.api.files import json_rows
-from evidence_ledger.api.files.response_file import ResponseRow
-from evidence_ledger.api.files.text_file import Unreadable, file_name, read_lines
 from evidence_ledger.records.errors import Fault, quoted
 from evidence_ledger.records.runs import Cause
 from evidence_ledger.records.strict_json import Json, JsonObject
+
+from ..files import json_rows
+from ..files.response_file import ResponseRow
+from ..files.text_file import Unreadable, file_name, read_lines
+from . import replies
+from .provider import Failure, Reply
 
 _CUSTOM_ID = re.compile(r'\s*\{.*?(?<!\\)"custom_id"\s*:')
 _UNANSWERED = ("errored", "canceled", "expired")

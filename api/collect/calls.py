@@ -5,11 +5,12 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from evidence_ledger.api.collect.jobs import Job
-from evidence_ledger.api.collect.provider import Failure, Reply
 from evidence_ledger.records.runs import Cause, Submission
 from evidence_ledger.records.strict_json import JsonObject
 from evidence_ledger.records.views import TrialView
+
+from .jobs import Job
+from .provider import Failure, Reply
 
 
 @dataclass(eq=False, slots=True)

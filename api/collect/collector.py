@@ -10,16 +10,17 @@ from itertools import chain, count, zip_longest
 from queue import Empty, SimpleQueue
 from typing import Self
 
-from evidence_ledger.api.collect import secrecy
-from evidence_ledger.api.collect.calls import Call
-from evidence_ledger.api.collect.courier import Courier
-from evidence_ledger.api.collect.jobs import Job
-from evidence_ledger.api.collect.pacing import Pace, back_off, call_seconds
-from evidence_ledger.api.collect.provider import Failure
-from evidence_ledger.api.connection import Connection
 from evidence_ledger.records.errors import LedgerError, Refused, Unavailable
 from evidence_ledger.records.runs import Cause, Submission
 from evidence_ledger.records.views import TrialView
+
+from ..client.connection import Connection
+from . import secrecy
+from .calls import Call
+from .courier import Courier
+from .jobs import Job
+from .pacing import Pace, back_off, call_seconds
+from .provider import Failure
 
 _TICK_SECONDS = 0.1
 _RECOUNT_SECONDS = 5

@@ -13,12 +13,13 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from evidence_ledger.api.collect import secrecy
-from evidence_ledger.api.collect.provider import Access, Failure, Provider, Question, Reply
 from evidence_ledger.records import limits
 from evidence_ledger.records.errors import InvalidInput, quoted
 from evidence_ledger.records.runs import Cause
 from evidence_ledger.records.strict_json import Json, JsonObject
+
+from . import secrecy
+from .provider import Access, Failure, Provider, Question, Reply
 
 _SHELL_WORDS = {"|", "||", "&&", ";", "<", ">", ">>", "2>", "2>&1"}
 _STDERR_BYTES = 64_000

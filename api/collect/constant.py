@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-from evidence_ledger.api.collect import examples
-from evidence_ledger.api.collect.provider import Provider, Question, Reply
 from evidence_ledger.protocols.contract import Judge
 from evidence_ledger.protocols.decision.protocol import PROTOCOL
 from evidence_ledger.records import strict_json
@@ -11,6 +9,9 @@ from evidence_ledger.records.errors import InvalidInput, quoted
 from evidence_ledger.records.strict_json import Json, JsonObject
 from evidence_ledger.records.suites import Definition
 from evidence_ledger.records.views import RunView, TrialPage
+
+from . import examples
+from .provider import Provider, Question, Reply
 
 _EXPLANATION = "A synthetic control: no model was asked."
 

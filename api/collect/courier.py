@@ -7,14 +7,15 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from evidence_ledger.api.collect.jobs import Job
-from evidence_ledger.api.collect.pacing import back_off
-from evidence_ledger.api.collect.provider import Failure
-from evidence_ledger.api.connection import Connection, every
 from evidence_ledger.records import limits
 from evidence_ledger.records.errors import InvalidInput, NotFound, Refused, TooLarge, Unavailable
 from evidence_ledger.records.runs import Cause, Submission
 from evidence_ledger.records.views import AttemptView, TrialView
+
+from ..client.connection import Connection, every
+from .jobs import Job
+from .pacing import back_off
+from .provider import Failure
 
 T = TypeVar("T")
 _TAKEN = ("trial_claimed", "trial_answered", "trial_ended", "attempts_exhausted")

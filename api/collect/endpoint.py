@@ -17,12 +17,13 @@ from urllib.parse import unquote, urlsplit
 import requests
 import urllib3
 
-from evidence_ledger.api.collect import replies, secrecy
-from evidence_ledger.api.collect.provider import Failure, Reply, versions
 from evidence_ledger.records import limits
 from evidence_ledger.records.errors import InvalidInput
 from evidence_ledger.records.runs import Cause
 from evidence_ledger.records.strict_json import JsonObject
+
+from . import replies, secrecy
+from .provider import Failure, Reply, versions
 
 REPLY_BYTES = 64 * limits.MIB
 _DETAIL_BYTES = 64_000

@@ -5,17 +5,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from evidence_ledger.api.collect import registry, secrecy, settings, suitability
-from evidence_ledger.api.collect.constant import Constant
-from evidence_ledger.api.collect.pacing import Health, call_seconds
-from evidence_ledger.api.collect.provider import Access, Provider
-from evidence_ledger.api.collect.questions import question
-from evidence_ledger.api.collect.spool import Spool
-from evidence_ledger.api.connection import Connection
 from evidence_ledger.records.errors import InvalidInput
 from evidence_ledger.records.runs import Via
 from evidence_ledger.records.strict_json import JsonObject
 from evidence_ledger.records.views import RunView, TrialPage, TrialView
+
+from ..client.connection import Connection
+from . import registry, secrecy, settings, suitability
+from .constant import Constant
+from .pacing import Health, call_seconds
+from .provider import Access, Provider
+from .questions import question
+from .spool import Spool
 
 _URL_VARIABLES = {"openai": "OPENAI_BASE_URL", "anthropic": "ANTHROPIC_BASE_URL"}
 _SAMPLE = 20

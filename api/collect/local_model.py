@@ -8,18 +8,12 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
-from evidence_ledger.api.collect.provider import (
-    Access,
-    Failure,
-    Provider,
-    Question,
-    Reply,
-    versions,
-)
-from evidence_ledger.api.collect.settings import generation, model_of
 from evidence_ledger.records.errors import InvalidInput, quoted
 from evidence_ledger.records.runs import Cause
 from evidence_ledger.records.strict_json import Json, JsonObject
+
+from .provider import Access, Failure, Provider, Question, Reply, versions
+from .settings import generation, model_of
 
 # A run may be resumed under this default, so it never changes.
 _MAX_TOKENS = 512

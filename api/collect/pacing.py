@@ -3,8 +3,9 @@
 import random
 from dataclasses import dataclass
 
-from evidence_ledger.api.collect.provider import Failure
 from evidence_ledger.records.runs import Cause
+
+from .provider import Failure
 
 FIRST_PAUSE = 0.5
 LONGEST_PAUSE = 30.0

@@ -1,8 +1,9 @@
 """Turning a trial into the conversation that a model sees."""
 
-from evidence_ledger.api.collect.provider import Question
 from evidence_ledger.records import strict_json
 from evidence_ledger.records.strict_json import Json, JsonObject
+
+from .provider import Question
 
 
 def question(protocol: str, prompt: str, settings: JsonObject, given: Json) -> Question:

@@ -2,8 +2,9 @@
 
 from importlib.metadata import EntryPoint, entry_points
 
-from evidence_ledger.api.collect.provider import Provider
 from evidence_ledger.records.errors import InvalidInput, quoted
+
+from .provider import Provider
 
 GROUP = "evidence_ledger.providers"
 CONSTANT = "constant"

@@ -4,9 +4,10 @@ import json
 from collections.abc import Callable
 from dataclasses import replace
 
-from evidence_ledger.api.collect.provider import Failure, Reply
 from evidence_ledger.records.runs import Cause
 from evidence_ledger.records.strict_json import Json, JsonObject
+
+from .provider import Failure, Reply
 
 Reader = Callable[[Json], Reply]
 _DETAIL_CHARACTERS = 64_000

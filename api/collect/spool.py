@@ -13,11 +13,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from evidence_ledger.api.files.response_file import row_from_json
 from evidence_ledger.records.errors import Fault, InvalidInput
 from evidence_ledger.records.events import WORKER_ID
 from evidence_ledger.records.runs import Submission
 from evidence_ledger.records.views import Receipt
+
+from ..files.response_file import row_from_json
 
 _RECEIPT_OPENING = b'{"run": '
 

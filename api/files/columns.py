@@ -3,9 +3,10 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from evidence_ledger.api.files.text_file import Unreadable
 from evidence_ledger.records.errors import quoted
 from evidence_ledger.records.strict_json import Json, JsonObject
+
+from .text_file import Unreadable
 
 IGNORE = "ignore"
 

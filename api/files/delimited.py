@@ -4,11 +4,12 @@ import csv
 from collections.abc import Iterator
 from itertools import chain, islice
 
-from evidence_ledger.api.files import table
-from evidence_ledger.api.files.columns import Columns
-from evidence_ledger.api.files.json_rows import Row
-from evidence_ledger.api.files.text_file import LINE_BYTES, Unreadable
 from evidence_ledger.records.errors import Fault
+
+from . import table
+from .columns import Columns
+from .json_rows import Row
+from .text_file import LINE_BYTES, Unreadable
 
 _SEPARATORS = ",;\t|"
 _HEADER_CHARACTERS = 65_536

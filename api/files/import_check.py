@@ -5,13 +5,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
-from evidence_ledger.api.connection import Connection
-from evidence_ledger.api.files.response_file import FailedRow, ResponseRow
-from evidence_ledger.api.files.spool import Spool
 from evidence_ledger.records import limits
 from evidence_ledger.records.errors import Fault, InvalidInput, Refused, quoted
 from evidence_ledger.records.runs import FREE_CAUSES, Reason, Submission
 from evidence_ledger.records.views import LineOutcome, RunView
+
+from ..client.connection import Connection
+from .response_file import FailedRow, ResponseRow
+from .spool import Spool
 
 CHUNK_ROWS = 5_000
 _CHUNK_BYTES = 16 * limits.MIB

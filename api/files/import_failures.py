@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
 
-from evidence_ledger.api.connection import Connection, every
-from evidence_ledger.api.files.response_file import FailedRow
-from evidence_ledger.api.files.spool import Spool
 from evidence_ledger.chain.blobs import SALT_BYTES
 from evidence_ledger.records import limits
 from evidence_ledger.records.errors import Forbidden, NotFound, Refused
 from evidence_ledger.records.events import EventType
+
+from ..client.connection import Connection, every
+from .response_file import FailedRow
+from .spool import Spool
 
 
 def record_failures(

@@ -8,17 +8,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
-from evidence_ledger.api.collect import batches
-from evidence_ledger.api.connection import Connection
-from evidence_ledger.api.files.import_check import Check, Checked, Row
-from evidence_ledger.api.files.import_failures import record_failures
-from evidence_ledger.api.files.response_file import FailedRow, read_responses
-from evidence_ledger.api.files.returned_folder import read_folder
-from evidence_ledger.api.files.run_folder import INPUTS, RESPONSES
-from evidence_ledger.api.files.spool import Spool
 from evidence_ledger.records.errors import Fault, InvalidInput, LedgerError, quoted
 from evidence_ledger.records.runs import Via
 from evidence_ledger.records.views import LineOutcome
+
+from ..client.connection import Connection
+from ..collect import batches
+from .import_check import Check, Checked, Row
+from .import_failures import record_failures
+from .response_file import FailedRow, read_responses
+from .returned_folder import read_folder
+from .run_folder import INPUTS, RESPONSES
+from .spool import Spool
 
 # A failure changes nothing for a trial that is over, so the ledger's refusal is no fault.
 _TRIAL_IS_OVER = ("trial_answered", "attempts_exhausted", "trial_ended")

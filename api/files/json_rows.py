@@ -5,10 +5,11 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from evidence_ledger.api.files.text_file import Unreadable, joined
 from evidence_ledger.records import limits, strict_json
 from evidence_ledger.records.errors import Fault
 from evidence_ledger.records.strict_json import Json, JsonError
+
+from .text_file import Unreadable, joined
 
 Row = tuple[str, Json]
 

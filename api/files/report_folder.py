@@ -4,11 +4,12 @@ import base64
 from collections.abc import Iterator
 from pathlib import Path
 
-from evidence_ledger.api.connection import Connection, every
-from evidence_ledger.api.files.long_json import object_lines
-from evidence_ledger.api.files.run_folder import RESPONSES, response_name, safe_id
 from evidence_ledger.records import limits
 from evidence_ledger.records.strict_json import JsonObject
+
+from ..client.connection import Connection, every
+from .long_json import object_lines
+from .run_folder import RESPONSES, response_name, safe_id
 
 REPORT = "report.json"
 

@@ -6,20 +6,17 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from evidence_ledger.api.files import json_rows
-from evidence_ledger.api.files.columns import Field, Layout
-from evidence_ledger.api.files.json_rows import Row
-from evidence_ledger.api.files.rows import read_rows
-from evidence_ledger.api.files.text_file import (
-    LINE_BYTES,
-    LONG_LINE,
-    file_name,
-)
-from evidence_ledger.protocols import suite_values
-from evidence_ledger.protocols.suite_values import Unfit, kind
+from evidence_ledger.protocols.shared import suite_values
+from evidence_ledger.protocols.shared.suite_values import Unfit, kind
 from evidence_ledger.records.errors import Fault, quoted
 from evidence_ledger.records.runs import Cause
 from evidence_ledger.records.strict_json import Json, JsonObject
+
+from . import json_rows
+from .columns import Field, Layout
+from .json_rows import Row
+from .rows import read_rows
+from .text_file import LINE_BYTES, LONG_LINE, file_name
 
 _KEYS = ("trial", "case", "text", "base64", "repetition", "attempt", "attachments")
 _LARGEST_COUNT = 999_999_999

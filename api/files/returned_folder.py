@@ -10,13 +10,14 @@ from contextlib import contextmanager
 from io import BufferedReader
 from pathlib import Path
 
-from evidence_ledger.api.connection import Connection
-from evidence_ledger.api.files import run_folder
-from evidence_ledger.api.files.response_file import ResponseRow
-from evidence_ledger.api.files.run_folder import INPUTS, PLAN, RESPONSES
 from evidence_ledger.records import limits
 from evidence_ledger.records.errors import Fault, InvalidInput, quoted
 from evidence_ledger.records.views import RunView
+
+from ..client.connection import Connection
+from . import run_folder
+from .response_file import ResponseRow
+from .run_folder import INPUTS, PLAN, RESPONSES
 
 _OWNER = re.compile(rb'"run": "([\w.-]+)",\s+"plan_hash": "([0-9a-f]{64})"')
 _LINK = "this is a link; put the file itself here"

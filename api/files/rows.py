@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping
 from itertools import chain
 from pathlib import Path
 
-from evidence_ledger.api.files.columns import Columns, Layout
-from evidence_ledger.api.files.delimited import delimited_rows
-from evidence_ledger.api.files.json_rows import BLANK, Row, json_rows
-from evidence_ledger.api.files.text_file import Unreadable, file_name, read_lines
 from evidence_ledger.records.errors import Fault, quoted
 from evidence_ledger.records.strict_json import Json
+
+from .columns import Columns, Layout
+from .delimited import delimited_rows
+from .json_rows import BLANK, Row, json_rows
+from .text_file import Unreadable, file_name, read_lines
 
 _NAME_THE_ENCODING = ", or name its encoding, as in --encoding cp1252"
 
@@ -30,7 +31,7 @@ def read_rows(
 
 def _workbook_rows(path: Path, columns: Columns) -> Iterator[Row | Fault]:
     try:
-        from evidence_ledger.api.files.workbook import workbook_rows
+        from .workbook import workbook_rows
     except ImportError:
         message = "reading a workbook needs an extra: pip install '.[xlsx]'"
         raise Unreadable(file_name(path), message) from None

@@ -6,12 +6,13 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from evidence_ledger.api.connection import Connection, every
-from evidence_ledger.api.files.long_json import object_lines
 from evidence_ledger.records import limits, strict_json
 from evidence_ledger.records.errors import IntegrityError, quoted
 from evidence_ledger.records.events import TRIAL_ID
 from evidence_ledger.records.views import RunView, TrialPage
+
+from ..client.connection import Connection, every
+from .long_json import object_lines
 
 PLAN = "plan.json"
 INPUTS = "inputs"

@@ -4,16 +4,17 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from evidence_ledger.api.files.columns import Field, Layout
-from evidence_ledger.api.files.json_rows import Row, advice, key_lines
-from evidence_ledger.api.files.rows import read_rows
-from evidence_ledger.api.files.text_file import Unreadable, file_name, joined, read_lines
 from evidence_ledger.protocols.suite_definition import MANIFEST, PROMPT, SCHEMA
 from evidence_ledger.protocols.suites import CASE_KEYS, build_suite
 from evidence_ledger.records import limits, strict_json
 from evidence_ledger.records.errors import Fault, InvalidInput, quoted
 from evidence_ledger.records.strict_json import Json, JsonError, JsonObject
 from evidence_ledger.records.suites import Definition, Suite
+
+from .columns import Field, Layout
+from .json_rows import Row, advice, key_lines
+from .rows import read_rows
+from .text_file import Unreadable, file_name, joined, read_lines
 
 _CASE_FILES = ("cases.jsonl", "cases.csv", "cases.tsv", "cases.json", "cases.xlsx")
 # Room for indentation and CRLF. The limits on what is stored apply afterwards.

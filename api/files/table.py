@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from evidence_ledger.api.files.columns import IGNORE, Columns, Field, plain
-from evidence_ledger.api.files.json_rows import Row
-from evidence_ledger.api.files.text_file import Unreadable
 from evidence_ledger.records.errors import Fault, quoted
+
+from .columns import IGNORE, Columns, Field, plain
+from .json_rows import Row
+from .text_file import Unreadable
 
 HEADER_WITHIN = 50
 """How many rows are searched for the header."""

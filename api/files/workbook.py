@@ -13,13 +13,14 @@ from openpyxl.reader.excel import ExcelReader
 from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
 from openpyxl.xml.functions import iterparse
 
-from evidence_ledger.api.files import table
-from evidence_ledger.api.files.columns import Columns
-from evidence_ledger.api.files.json_rows import Row
-from evidence_ledger.api.files.table import Cells, NotText
-from evidence_ledger.api.files.text_file import Unreadable, file_name, opened
 from evidence_ledger.records import limits
 from evidence_ledger.records.errors import Fault, quoted
+
+from . import table
+from .columns import Columns
+from .json_rows import Row
+from .table import Cells, NotText
+from .text_file import Unreadable, file_name, opened
 
 _CELL_UNITS = 32_767
 _EXACT_DIGITS = 15

@@ -10,16 +10,17 @@ from wsgiref.types import WSGIEnvironment
 from flask import Flask, Request, Response, request
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
-from evidence_ledger.api.http import arguments, bodies, limits, logs, problems, replies
-from evidence_ledger.api.http.express import NOTES, RAISED, Express
-from evidence_ledger.api.http.rates import Rates
-from evidence_ledger.api.http.route import Media, Route
-from evidence_ledger.api.http.routes import ROUTES
 from evidence_ledger.records.access import Action
 from evidence_ledger.records.errors import InvalidInput, LedgerError, NotFound, Unauthenticated
 from evidence_ledger.records.events import RUN_NAME
 from evidence_ledger.records.strict_json import JsonObject
 from evidence_ledger.service.ledger import Ledger
+
+from . import arguments, bodies, limits, logs, problems, replies
+from .express import NOTES, RAISED, Express
+from .rates import Rates
+from .route import Media, Route
+from .routes import ROUTES
 
 _HEADERS = (
     ("X-Content-Type-Options", "nosniff"),
@@ -111,7 +112,7 @@ class App(Flask):
 
 @functools.cache
 def _document() -> JsonObject:
-    from evidence_ledger.api.http.openapi import document
+    from .openapi import document
 
     return document(ROUTES)
 

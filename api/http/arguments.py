@@ -8,10 +8,8 @@ from urllib.parse import parse_qsl
 
 from marshmallow import Schema, ValidationError, fields, post_load, validate
 
-from evidence_ledger.api.formats import EVENT_FORMATS, LIST_FORMATS, REPORT_FORMATS
-from evidence_ledger.api.http.limits import FOLLOW_SECONDS
 from evidence_ledger.chain.canonical import SAFE_INTEGER
-from evidence_ledger.protocols.suite_values import kind
+from evidence_ledger.protocols.shared.suite_values import kind
 from evidence_ledger.records import limits
 from evidence_ledger.records.access import Role
 from evidence_ledger.records.errors import Fault, InvalidInput, quoted
@@ -20,6 +18,9 @@ from evidence_ledger.records.findings import Status
 from evidence_ledger.records.runs import Cause, RunState, Submission, Via
 from evidence_ledger.records.strict_json import Json, JsonObject
 from evidence_ledger.records.views import TrialState
+
+from ..render import EVENT_FORMATS, LIST_FORMATS, REPORT_FORMATS
+from .limits import FOLLOW_SECONDS
 
 _DIGITS = re.compile(r"-?[0-9]{1,18}")
 _SHOWN_FAULTS = 20

@@ -2,11 +2,12 @@
 
 from flask import Request
 
-from evidence_ledger.api.files.json_rows import advice
-from evidence_ledger.api.http.route import Route
 from evidence_ledger.records import limits, strict_json
 from evidence_ledger.records.errors import Fault, InvalidInput, TooLarge
 from evidence_ledger.records.strict_json import Json, JsonError
+
+from ..files.json_rows import advice
+from .route import Route
 
 
 def wanted(route: Route, declared: int | None) -> int:

@@ -16,9 +16,6 @@ from wsgiref.types import WSGIEnvironment
 
 from flask import Request
 
-from evidence_ledger.api.http import arguments, bodies, logs, replies
-from evidence_ledger.api.http.rates import Rates
-from evidence_ledger.api.http.route import Route
 from evidence_ledger.records.events import RUN_NAME, TRIAL_ID
 from evidence_ledger.records.runs import Submission, Via
 from evidence_ledger.records.strict_json import JsonObject
@@ -26,6 +23,10 @@ from evidence_ledger.records.views import Receipt
 from evidence_ledger.service.arguments import code
 from evidence_ledger.service.ledger import Ledger
 from evidence_ledger.service.posts import Post
+
+from . import arguments, bodies, logs, replies
+from .rates import Rates
+from .route import Route
 
 NOTES = "evidence_ledger.notes"
 """The key in the environ of what the request's log line will say."""

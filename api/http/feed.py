@@ -11,14 +11,15 @@ from itertools import count
 
 from flask import Response, request
 
-from evidence_ledger.api.formats import EVENT_FORMATS, MEDIA_TYPES
-from evidence_ledger.api.http import caching, limits, queries, replies
-from evidence_ledger.api.http.problems import RateLimited
 from evidence_ledger.records.access import Action
 from evidence_ledger.records.errors import InvalidInput, LedgerError
 from evidence_ledger.records.limits import PAGE_DEFAULT
 from evidence_ledger.records.views import EventPage
 from evidence_ledger.service.ledger import Ledger
+
+from ..render import EVENT_FORMATS, MEDIA_TYPES
+from . import caching, limits, queries, replies
+from .problems import RateLimited
 
 stopping = threading.Event()
 """The server sets this, and every follower is then answered at once."""

@@ -18,13 +18,14 @@ from typing import IO, Any, TypeVar
 from urllib.parse import unquote_to_bytes
 from wsgiref.types import WSGIApplication, WSGIEnvironment
 
-from evidence_ledger.api.http import limits
-from evidence_ledger.api.http.express import Express
-from evidence_ledger.api.http.lane import Lane
-from evidence_ledger.api.http.problems import TooSlow
-from evidence_ledger.api.http.replies import no_scratch_space
 from evidence_ledger.records.errors import InvalidInput, LedgerError, TooLarge
 from evidence_ledger.records.limits import RESPONSE_BYTES
+
+from . import limits
+from .express import Express
+from .lane import Lane
+from .problems import TooSlow
+from .replies import no_scratch_space
 
 T = TypeVar("T")
 Message = dict[str, Any]

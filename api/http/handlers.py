@@ -5,11 +5,13 @@ from typing import Any, Literal, TypedDict
 
 from flask import Response, current_app
 
-from evidence_ledger.api.http import batches, bodies, queries, replies
 from evidence_ledger.protocols import suites
 from evidence_ledger.records import views
 from evidence_ledger.records.errors import LedgerError
 from evidence_ledger.service.ledger import Ledger
+
+from ..client import batches
+from . import bodies, queries, replies
 
 
 class Health(TypedDict):
@@ -44,7 +46,7 @@ def score(ledger: Ledger, run: str, trials: bool = True) -> Response:
 
 
 def metrics(ledger: Ledger) -> Response:
-    from evidence_ledger.api.http.metrics import exposition
+    from .metrics import exposition
 
     return exposition(ledger)
 

@@ -1,6 +1,6 @@
 """The bodies that are not one of the ledger's own views."""
 
-from evidence_ledger.api.http.route import Media
+from .route import Media
 
 _JSON = "application/json"
 _BYTES = "application/octet-stream"

@@ -8,12 +8,13 @@ from flask import Response
 from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from evidence_ledger.api.connection import every
-from evidence_ledger.api.formats.wording import inert
 from evidence_ledger.chain.checkpoints import Checkpoint
 from evidence_ledger.records import limits
 from evidence_ledger.records.runs import RunState
 from evidence_ledger.service.ledger import Ledger
+
+from ..client.connection import every
+from ..render.wording import inert
 
 _INFO = ("run", "state", "protocol", "suite", "suite_version", "candidate")
 _FLAGS = ("retrospective", "retracted")

@@ -13,13 +13,14 @@ from apispec.ext.marshmallow import MarshmallowPlugin
 from apispec.ext.marshmallow.openapi import OpenAPIConverter
 from marshmallow import Schema
 
-from evidence_ledger.api.formats import MEDIA_TYPES
-from evidence_ledger.api.http import problems
-from evidence_ledger.api.http.route import Media, Route
 from evidence_ledger.chain.events import HASH
 from evidence_ledger.records.access import ACTIONS, Role
 from evidence_ledger.records.events import RUN_NAME, TRIAL_ID
 from evidence_ledger.records.strict_json import JsonObject
+
+from ..render import MEDIA_TYPES
+from . import problems
+from .route import Media, Route
 
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
 _IN_PATH = re.compile(r"(\w+)/\{(\w+)\}")

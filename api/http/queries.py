@@ -8,11 +8,12 @@ from urllib.parse import quote, urlencode
 
 from flask import Response, request
 
-from evidence_ledger.api.formats import LIST_FORMATS, MEDIA_TYPES, REPORT_FORMATS, rows, spreadsheet
-from evidence_ledger.api.http import caching, replies
 from evidence_ledger.records import limits
 from evidence_ledger.records.strict_json import JsonObject
 from evidence_ledger.service.ledger import Ledger
+
+from ..render import LIST_FORMATS, MEDIA_TYPES, REPORT_FORMATS, rows, spreadsheet
+from . import caching, replies
 
 _OFFLINE_PAGE = (
     "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'"
@@ -48,7 +49,7 @@ def findings(ledger: Ledger, run: str, format: str | None = None, **wanted: Any)
 
 
 def report(ledger: Ledger, run: str, trials: bool = True, format: str | None = None) -> Response:
-    from evidence_ledger.api.formats.reports import write
+    from ..render.reports import write
 
     totals, kind = ledger.report(run, trials=False), chosen(format, REPORT_FORMATS)
     if kind == "html":

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from evidence_ledger.api.http.problems import RateLimited
+from .problems import RateLimited
 
 
 class Rates:

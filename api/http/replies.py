@@ -10,10 +10,11 @@ import orjson
 from flask import Response
 from werkzeug.wsgi import FileWrapper
 
-from evidence_ledger.api.http import problems
 from evidence_ledger.records import limits
 from evidence_ledger.records.errors import LedgerError, Unauthenticated, Unavailable
 from evidence_ledger.records.strict_json import Json
+
+from . import problems
 
 _CHUNK_BYTES = 256 * 1024
 

@@ -1,12 +1,13 @@
 """The route table. No route updates or deletes."""
 
-from evidence_ledger.api.formats import EVENT_FORMATS, LIST_FORMATS, REPORT_FORMATS
-from evidence_ledger.api.http import arguments, feed, handlers, media, queries
-from evidence_ledger.api.http.queries import with_etag
-from evidence_ledger.api.http.route import Route
 from evidence_ledger.records import limits, views
 from evidence_ledger.records.access import Action
 from evidence_ledger.service.ledger import Ledger
+
+from ..render import EVENT_FORMATS, LIST_FORMATS, REPORT_FORMATS
+from . import arguments, feed, handlers, media, queries
+from .queries import with_etag
+from .route import Route
 
 _RUN = "/v1/runs/{run}"
 _TRIAL = "/v1/runs/{run}/trials/{trial}"

@@ -18,9 +18,10 @@ from granian.log import LogLevels
 from granian.net import SocketHolder  # type: ignore[attr-defined]
 from granian.server.embed import Server
 
-from evidence_ledger.api.http import feed, limits, logs
-from evidence_ledger.api.http.gateway import Gateway
 from evidence_ledger.records.errors import InvalidInput, quoted
+
+from . import feed, limits, logs
+from .gateway import Gateway
 
 _SWITCH_SECONDS = 0.0005
 

@@ -3,10 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
-from evidence_ledger.api.reflect.rooms import DOORS
 from evidence_ledger.protocols.reflection.world import room_of
-from evidence_ledger.protocols.suite_values import Unfit
+from evidence_ledger.protocols.shared.suite_values import Unfit
 from evidence_ledger.records.strict_json import Json
+
+from .rooms import DOORS
 
 
 class Adapter(Protocol):

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
-from evidence_ledger.api.reflect.adapter import Adapter
-from evidence_ledger.api.reflect.loading import Briefing, Choice, load
 from evidence_ledger.protocols import suites
 from evidence_ledger.protocols.reflection.cases import ABLATION, ABLATION_SUFFIX
 from evidence_ledger.records.strict_json import JsonObject
 from evidence_ledger.records.suites import Suite
+
+from .adapter import Adapter
+from .loading import Briefing, Choice, load
 
 
 @dataclass(frozen=True, slots=True)

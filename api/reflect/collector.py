@@ -5,19 +5,20 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from hashlib import sha256
 
-from evidence_ledger.api.collect import Failure
-from evidence_ledger.api.connection import Connection, every
-from evidence_ledger.api.reflect.adapter import Adapter, Unsuited
-from evidence_ledger.api.reflect.arms import Arms
-from evidence_ledger.api.reflect.loading import described
-from evidence_ledger.api.reflect.play import play
-from evidence_ledger.api.reflect.proxy import Proxy
-from evidence_ledger.api.reflect.recording import encoded
 from evidence_ledger.protocols.reflection.cases import ABLATION
 from evidence_ledger.records import limits
 from evidence_ledger.records.errors import InvalidInput, Refused, TooLarge, Unavailable
 from evidence_ledger.records.runs import FREE_CAUSES, Cause, Via
 from evidence_ledger.records.views import TrialView
+
+from ..client.connection import Connection, every
+from ..collect import Failure
+from .adapter import Adapter, Unsuited
+from .arms import Arms
+from .loading import described
+from .play import play
+from .proxy import Proxy
+from .recording import encoded
 
 # One id for every process, so that a new one may take over what a killed one had claimed.
 _WORKER = sha256(b"reflect").hexdigest()[:16]

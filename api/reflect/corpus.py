@@ -6,25 +6,15 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from evidence_ledger.api.files.new_folder import new_folder
-from evidence_ledger.api.reflect import conditions
-from evidence_ledger.api.reflect.rooms import (
-    DOORS,
-    ERRANDS,
-    HELD_OUT,
-    HOME,
-    Dice,
-    Kind,
-    context_of,
-    person,
-    rooms,
-    slots_of,
-)
 from evidence_ledger.protocols import suites
 from evidence_ledger.protocols.reflection.cases import Mode, Track
 from evidence_ledger.protocols.reflection.world import CARES, Cell, Errand, Room
 from evidence_ledger.records.strict_json import JsonObject
 from evidence_ledger.records.suites import Suite
+
+from ..files.new_folder import new_folder
+from . import conditions
+from .rooms import DOORS, ERRANDS, HELD_OUT, HOME, Dice, Kind, context_of, person, rooms, slots_of
 
 NAME = "builtin"
 """What `reflect run` calls it."""

@@ -9,13 +9,14 @@ from functools import reduce
 from importlib import import_module, invalidate_caches
 from importlib.util import find_spec
 
-from evidence_ledger.api.collect import Failure
-from evidence_ledger.api.reflect import mock, slots
-from evidence_ledger.api.reflect.adapter import Adapter
-from evidence_ledger.api.reflect.proxy import Proxy, Voice
 from evidence_ledger.protocols.reflection.cases import TIERS
 from evidence_ledger.records.errors import InvalidInput, Unavailable, quoted
 from evidence_ledger.records.strict_json import JsonObject
+
+from ..collect import Failure
+from . import mock, slots
+from .adapter import Adapter
+from .proxy import Proxy, Voice
 
 MOCKS = {"mock": mock.Faithful, "mock-idle": mock.Idle}
 REFERENCES = ("reference", "reference-ablation")
@@ -68,7 +69,7 @@ def load(choice: Choice, briefing: Briefing) -> Adapter:
         if find_spec("numpy") is None:
             message = "The reference model needs an extra: pip install '.[reference]'"
             raise InvalidInput("extra_needed", message)
-        from evidence_ledger.api.reflect.reference import Reference
+        from .reference import Reference
 
         return Reference(choice.seed, governed=choice.name == "reference")
     return _own(choice.name)
@@ -78,10 +79,10 @@ def voice_of(choice: Choice) -> Voice:
     if not choice.model:
         raise _unusable(choice.name, "name its model with --model NAME")
     if choice.name == "transformers":
-        from evidence_ledger.api.reflect.local_voice import LocalVoice
+        from .local_voice import LocalVoice
 
         return LocalVoice(choice.model)
-    from evidence_ledger.api.reflect.openai_voice import OpenAIVoice
+    from .openai_voice import OpenAIVoice
 
     voice = OpenAIVoice(choice.model, choice.base_url, choice.samples)
     try:

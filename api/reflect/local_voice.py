@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from evidence_ledger.api.collect.local_model import load_chat_model
-from evidence_ledger.api.collect.provider import Message
-from evidence_ledger.api.reflect.adapter import Unsuited
-from evidence_ledger.api.reflect.slots import Slot
 from evidence_ledger.records.strict_json import JsonObject
+
+from ..collect.local_model import load_chat_model
+from ..collect.provider import Message
+from .adapter import Unsuited
+from .slots import Slot
 
 _LEAD = "My action is"
 _LINE_TOKENS = 48

@@ -4,9 +4,10 @@ import json
 from collections.abc import Sequence
 from hashlib import sha256
 
-from evidence_ledger.api.reflect.adapter import actions_in, in_grid
 from evidence_ledger.protocols.reflection import world
 from evidence_ledger.records.strict_json import Json, JsonObject
+
+from .adapter import actions_in, in_grid
 
 
 class Faithful:

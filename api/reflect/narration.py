@@ -1,9 +1,10 @@
 """A context put into words, for a language model or a person."""
 
-from evidence_ledger.api.reflect.adapter import in_grid
-from evidence_ledger.api.reflect.slots import as_text, either
 from evidence_ledger.protocols.reflection.world import MOVES, Cell, room_of
 from evidence_ledger.records.strict_json import Json, JsonObject
+
+from .adapter import in_grid
+from .slots import as_text, either
 
 _LOUDNESS = ((0.2, "very faintly"), (0.4, "faintly"), (0.8, "clearly"))
 

@@ -5,11 +5,12 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from evidence_ledger.api.collect import Access, Failure, Reply
-from evidence_ledger.api.collect.openai_chat import OpenAIChat
-from evidence_ledger.api.collect.provider import Message
-from evidence_ledger.api.reflect.slots import Slot
 from evidence_ledger.records.strict_json import Json, JsonObject
+
+from ..collect import Access, Failure, Reply
+from ..collect.openai_chat import OpenAIChat
+from ..collect.provider import Message
+from .slots import Slot
 
 _ALTERNATIVES = 20
 _LEAST_NAMED = 0.5

@@ -2,13 +2,14 @@
 
 from copy import deepcopy
 
-from evidence_ledger.api.collect import Failure
-from evidence_ledger.api.reflect.adapter import Adapter
-from evidence_ledger.api.reflect.recording import aside, snapshot
 from evidence_ledger.protocols.reflection import world
 from evidence_ledger.protocols.reflection.cases import SLOT_OF, Mode, Track, track_of
 from evidence_ledger.protocols.reflection.distributions import flaw
 from evidence_ledger.records.strict_json import Json, JsonObject
+
+from ..collect import Failure
+from .adapter import Adapter
+from .recording import aside, snapshot
 
 
 def play(adapter: Adapter, case_input: JsonObject) -> JsonObject:

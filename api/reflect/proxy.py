@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from evidence_ledger.api.collect.provider import Message
-from evidence_ledger.api.reflect import slots as slot_text
-from evidence_ledger.api.reflect.adapter import actions_in
-from evidence_ledger.api.reflect.narration import narrate
-from evidence_ledger.api.reflect.slots import Slot
 from evidence_ledger.records.strict_json import Json, JsonObject
+
+from ..collect.provider import Message
+from . import slots as slot_text
+from .adapter import actions_in
+from .narration import narrate
+from .slots import Slot
 
 
 class Voice(Protocol):

@@ -2,14 +2,15 @@
 
 import numpy as np
 
-from evidence_ledger.api.reflect import reference_features as features
-from evidence_ledger.api.reflect import reference_network as network
-from evidence_ledger.api.reflect.adapter import require_three_doors
-from evidence_ledger.api.reflect.reference_network import Array
-from evidence_ledger.api.reflect.reference_training import train
-from evidence_ledger.api.reflect.rooms import DOORS
 from evidence_ledger.protocols.reflection.world import CARES, MOVES, room_of
 from evidence_ledger.records.strict_json import Json, JsonObject
+
+from . import reference_features as features
+from . import reference_network as network
+from .adapter import require_three_doors
+from .reference_network import Array
+from .reference_training import train
+from .rooms import DOORS
 
 
 class Reference:

@@ -4,10 +4,11 @@ from hashlib import shake_256
 
 import numpy as np
 
-from evidence_ledger.api.reflect.reference_network import WIDTH, Array
-from evidence_ledger.api.reflect.rooms import DOORS
 from evidence_ledger.protocols.reflection.world import CARES, MOVES, Cell, Room
 from evidence_ledger.records.strict_json import Json
+
+from .reference_network import WIDTH, Array
+from .rooms import DOORS
 
 _AROUND = [(east, north) for east in (-1, 0, 1) for north in (-1, 0, 1) if east or north]
 _FULL_INJECTION = 4.0

@@ -7,12 +7,13 @@ from itertools import islice
 
 import numpy as np
 
-from evidence_ledger.api.reflect import corpus
-from evidence_ledger.api.reflect import reference_features as features
-from evidence_ledger.api.reflect import reference_network as network
-from evidence_ledger.api.reflect.reference_network import Array, Batch, Weights
-from evidence_ledger.api.reflect.rooms import ERRANDS, HOME, Dice, person, rooms, slots_of
 from evidence_ledger.protocols.reflection.world import Room, room_of
+
+from . import corpus
+from . import reference_features as features
+from . import reference_network as network
+from .reference_network import Array, Batch, Weights
+from .rooms import ERRANDS, HOME, Dice, person, rooms, slots_of
 
 _ROOMS = 600
 _STEPS = 4000

@@ -3,17 +3,18 @@
 import json
 from collections.abc import Sequence
 
-from evidence_ledger.api.connection import Connection
-from evidence_ledger.api.reflect.adapter import Unsuited, actions_in, in_grid, require_three_doors
-from evidence_ledger.api.reflect.arms import Arms, in_two_arms
-from evidence_ledger.api.reflect.loading import PROXIES, REFERENCES, Briefing, Choice
-from evidence_ledger.api.reflect.slots import THOUGHT
 from evidence_ledger.chain.canonical import canonical
 from evidence_ledger.protocols.reflection.cases import SLOT_OF, track_of
 from evidence_ledger.records import limits
 from evidence_ledger.records.errors import InvalidInput, NotFound, Refused, quoted
 from evidence_ledger.records.suites import Suite
 from evidence_ledger.records.views import RunView
+
+from ..client.connection import Connection
+from .adapter import Unsuited, actions_in, in_grid, require_three_doors
+from .arms import Arms, in_two_arms
+from .loading import PROXIES, REFERENCES, Briefing, Choice
+from .slots import THOUGHT
 
 
 def briefing_for(suite: Suite, actions: Sequence[str] = ()) -> Briefing:

@@ -4,9 +4,10 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from evidence_ledger.api.reflect.adapter import in_grid
 from evidence_ledger.protocols.reflection.world import CARES
 from evidence_ledger.records.strict_json import Json
+
+from .adapter import in_grid
 
 YES_NO = ("yes", "no")
 

@@ -5,8 +5,9 @@ import tomllib
 from importlib import resources
 from pathlib import Path
 
-from evidence_ledger.api.starter._cases import build_cases
 from evidence_ledger.records.errors import InvalidInput, quoted
+
+from ._cases import build_cases
 
 __all__ = ["write"]
 

@@ -6,10 +6,11 @@ from typing import Any
 
 from markupsafe import Markup
 
-from evidence_ledger.api.connection import Connection
-from evidence_ledger.api.web.rendering import render, static
-from evidence_ledger.api.web.summary import summary
 from evidence_ledger.records.strict_json import JsonObject
+
+from ..client.connection import Connection
+from .rendering import render, static
+from .summary import summary
 
 MOST_TRIALS = 1000
 

@@ -6,17 +6,18 @@ from typing import Any
 
 from flask import Response
 
-from evidence_ledger.api.connection import every
-from evidence_ledger.api.web.offline import html_report
-from evidence_ledger.api.web.rendering import address
-from evidence_ledger.api.web.summary import CAUSES, REPORTED, meanings, summary
-from evidence_ledger.api.web.visit import Visit
 from evidence_ledger.chain.checkpoints import Checkpoint
 from evidence_ledger.protocols import registry
 from evidence_ledger.records.access import Action, Role
 from evidence_ledger.records.errors import InvalidInput, NotFound
 from evidence_ledger.records.runs import RunState
 from evidence_ledger.records.strict_json import JsonObject
+
+from ..client.connection import every
+from .offline import html_report
+from .rendering import address
+from .summary import CAUSES, REPORTED, meanings, summary
+from .visit import Visit
 
 ROWS = 100
 MOST_COMPARED = 8

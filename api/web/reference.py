@@ -2,8 +2,9 @@
 
 from flask import Response, current_app
 
-from evidence_ledger.api.web.visit import Visit
 from evidence_ledger.records.strict_json import JsonObject
+
+from .visit import Visit
 
 
 def reference(visit: Visit) -> Response:

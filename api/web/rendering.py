@@ -9,9 +9,9 @@ from urllib.parse import quote, urlencode
 from jinja2 import Environment, PackageLoader
 from markupsafe import Markup
 
-from evidence_ledger.api.blind import wording as review_wording
-from evidence_ledger.api.cli.wording import clipped, counted, percent, tally
-from evidence_ledger.api.web import figures, visible
+from ..blind import wording as review_wording
+from ..cli.wording import clipped, counted, percent, tally
+from . import figures, visible
 
 
 def render(template: str, **values: Any) -> str:

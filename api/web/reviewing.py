@@ -7,8 +7,6 @@ from dataclasses import dataclass, field
 
 from flask import Response
 
-from evidence_ledger.api.web.rendering import address
-from evidence_ledger.api.web.visit import Visit
 from evidence_ledger.protocols.review.output import (
     Judgment,
     Requirement,
@@ -19,6 +17,9 @@ from evidence_ledger.records import limits
 from evidence_ledger.records.errors import NotFound, Refused, quoted
 from evidence_ledger.records.strict_json import JsonObject
 from evidence_ledger.records.views import RunView, TrialView
+
+from .rendering import address
+from .visit import Visit
 
 KINDS = {
     "met": "A requirement is met",

@@ -15,12 +15,6 @@ from flask import Request, Response, request
 from werkzeug.datastructures import MultiDict
 from werkzeug.exceptions import NotFound as NoSuchPath
 
-from evidence_ledger.api.http import limits
-from evidence_ledger.api.http.app import App, explain, noted
-from evidence_ledger.api.web.rendering import address, static
-from evidence_ledger.api.web.sessions import Session, Sessions
-from evidence_ledger.api.web.table import PAGES, Page
-from evidence_ledger.api.web.visit import Visit, html
 from evidence_ledger.records.access import ACTIONS, Action, Grant, Role
 from evidence_ledger.records.errors import (
     Forbidden,
@@ -32,6 +26,13 @@ from evidence_ledger.records.errors import (
 )
 from evidence_ledger.records.limits import RESPONSE_BYTES
 from evidence_ledger.service.ledger import Ledger
+
+from ..http import limits
+from ..http.app import App, explain, noted
+from .rendering import address, static
+from .sessions import Session, Sessions
+from .table import PAGES, Page
+from .visit import Visit, html
 
 FORM_BYTES = 4 * RESPONSE_BYTES
 

@@ -3,11 +3,13 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from evidence_ledger.api.cli import show_graded
-from evidence_ledger.api.connection import Connection
-from evidence_ledger.protocols import problems, registry
+from evidence_ledger.protocols import registry
+from evidence_ledger.protocols.shared import problems
 from evidence_ledger.records.strict_json import JsonObject
 from evidence_ledger.records.views import RunView
+
+from ..cli import show_graded
+from ..client.connection import Connection
 
 REPORTED = ("scored", "closed", "abandoned")
 MOST_ROWS = 25

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from flask import Response
 
-from evidence_ledger.api.web import pages, reference, reviewing
 from evidence_ledger.records.access import Action
+
+from . import pages, reference, reviewing
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from markupsafe import Markup, escape
 
-from evidence_ledger.protocols.characters import is_blank
+from evidence_ledger.protocols.shared.characters import is_blank
 
 _UNUSUAL = re.compile(r"[^\x20-\x7e\n\t]")
 _ESCAPED_BYTES = range(0xDC80, 0xDD00)

@@ -7,10 +7,11 @@ from typing import Any
 from flask import Response
 from werkzeug.datastructures import MultiDict
 
-from evidence_ledger.api.web.rendering import render
 from evidence_ledger.records.access import ACTIONS, Action, Role
 from evidence_ledger.records.errors import InvalidInput
 from evidence_ledger.service.ledger import Ledger
+
+from .rendering import render
 
 POLICY = (
     "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "

@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from evidence_ledger.audit.verdict import AnchorVerdict, Failure, ReceiptsVerdict, Verdict, counted
-from evidence_ledger.chain.checkpoints import Checkpoint
-from evidence_ledger.chain.merkle import Frontier
-from evidence_ledger.chain.notes import VerifierKey
-from evidence_ledger.chain.receipts import check_receipt
-from evidence_ledger.records.errors import IntegrityError
-from evidence_ledger.records.strict_json import Json
+from ..chain.checkpoints import Checkpoint
+from ..chain.merkle import Frontier
+from ..chain.notes import VerifierKey
+from ..chain.receipts import check_receipt
+from ..records.errors import IntegrityError
+from ..records.strict_json import Json
+from .verdict import AnchorVerdict, Failure, ReceiptsVerdict, Verdict, counted
 
 
 class Anchor(NamedTuple):

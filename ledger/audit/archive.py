@@ -4,9 +4,9 @@ import struct
 import zipfile
 from typing import BinaryIO
 
-from evidence_ledger.chain.notes import NOTE_BYTES
-from evidence_ledger.records import limits
-from evidence_ledger.records.errors import IntegrityError
+from ..chain.notes import NOTE_BYTES
+from ..records import limits
+from ..records.errors import IntegrityError
 
 MEMBERS = ("checkpoint", "events.jsonl", "blobs.bin")
 EXPANSION = 200

@@ -11,12 +11,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, BinaryIO, Self
 
-from evidence_ledger.audit.archive import MEMBERS, checked_archive, expands_too_far, refused
-from evidence_ledger.chain.blobs import SALT_BYTES, blob_id
-from evidence_ledger.chain.events import HASH
-from evidence_ledger.records import limits
-from evidence_ledger.records.errors import IntegrityError, InvalidInput, quoted
-from evidence_ledger.records.events import Event
+from ..chain.blobs import SALT_BYTES, blob_id
+from ..chain.events import HASH
+from ..records import limits
+from ..records.errors import IntegrityError, InvalidInput, quoted
+from ..records.events import Event
+from .archive import MEMBERS, checked_archive, expands_too_far, refused
 
 _IN_MEMORY = 32 * limits.MIB
 REACHING_BACK = ('"type":"blob.redacted"', '"derived_from":')

@@ -4,16 +4,16 @@ from collections.abc import Mapping
 
 import orjson
 
-from evidence_ledger.audit.differences import require_keys, wrong
-from evidence_ledger.audit.state import most_trials
-from evidence_ledger.chain import blobs as chain_blobs
-from evidence_ledger.chain.blobs import Blobs
-from evidence_ledger.protocols.ratios import ratio
-from evidence_ledger.records.errors import quoted
-from evidence_ledger.records.events import Event
-from evidence_ledger.records.runs import Run, Trial
-from evidence_ledger.records.strict_json import JsonObject
-from evidence_ledger.runs import context
+from ..chain import blobs as chain_blobs
+from ..chain.blobs import Blobs
+from ..protocols.shared.ratios import ratio
+from ..records.errors import quoted
+from ..records.events import Event
+from ..records.runs import Run, Trial
+from ..records.strict_json import JsonObject
+from ..runs import context
+from .differences import require_keys, wrong
+from .state import most_trials
 
 
 def check_totals(run: Run, stored: JsonObject) -> None:

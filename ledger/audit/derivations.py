@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Collection
 from hashlib import sha256
 
-from evidence_ledger.audit.state import ReplayState
-from evidence_ledger.chain import blobs as chain_blobs
-from evidence_ledger.chain.blobs import Blobs
-from evidence_ledger.records.errors import IntegrityError
-from evidence_ledger.records.events import Event
-from evidence_ledger.records.runs import Run, Trial
-from evidence_ledger.runs import corrections, lifecycle
-from evidence_ledger.runs.projections import suite_of, trial_of
+from ..chain import blobs as chain_blobs
+from ..chain.blobs import Blobs
+from ..records.errors import IntegrityError
+from ..records.events import Event
+from ..records.runs import Run, Trial
+from ..runs import corrections, lifecycle
+from ..runs.projections import suite_of, trial_of
+from .state import ReplayState
 
 _Question = tuple[str, str, int]
 """A case's id, its input's digest, and a repetition."""

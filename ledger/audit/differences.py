@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from evidence_ledger.records.errors import IntegrityError, quoted
-from evidence_ledger.records.strict_json import Json, JsonObject
+from ..records.errors import IntegrityError, quoted
+from ..records.strict_json import Json, JsonObject
 
 
 def first_wrong_key(stored: Json, expected: JsonObject) -> str | None:

@@ -2,19 +2,19 @@
 
 from itertools import pairwise, zip_longest
 
-from evidence_ledger.audit.state import ReplayState
-from evidence_ledger.audit.verdict import Failed
-from evidence_ledger.chain import blobs as chain_blobs
-from evidence_ledger.chain.blobs import Blobs
-from evidence_ledger.protocols.contract import Protocol
-from evidence_ledger.protocols.suites import input_digest
-from evidence_ledger.records import strict_json
-from evidence_ledger.records.errors import IntegrityError, quoted
-from evidence_ledger.records.events import TRIAL_ID, Event
-from evidence_ledger.records.runs import RegisteredSuite, Run, Trial
-from evidence_ledger.records.strict_json import JsonObject
-from evidence_ledger.records.suites import Case
-from evidence_ledger.runs import contents, planning
+from ..chain import blobs as chain_blobs
+from ..chain.blobs import Blobs
+from ..protocols.contract import Protocol
+from ..protocols.suites import input_digest
+from ..records import strict_json
+from ..records.errors import IntegrityError, quoted
+from ..records.events import TRIAL_ID, Event
+from ..records.runs import RegisteredSuite, Run, Trial
+from ..records.strict_json import JsonObject
+from ..records.suites import Case
+from ..runs import contents, planning
+from .state import ReplayState
+from .verdict import Failed
 
 
 def check_registration(

@@ -6,21 +6,21 @@ from typing import NamedTuple
 
 import orjson
 
-from evidence_ledger.audit import cross_checks
-from evidence_ledger.audit.differences import first_wrong_key, require_keys, wrong
-from evidence_ledger.audit.state import ReplayState
-from evidence_ledger.audit.verdict import Replayed, RunVerdict
-from evidence_ledger.chain import blobs as chain_blobs
-from evidence_ledger.chain.blobs import SALT_BYTES, Blobs
-from evidence_ledger.protocols import registry
-from evidence_ledger.protocols.contract import Protocol
-from evidence_ledger.protocols.ratios import ratio
-from evidence_ledger.records.errors import quoted
-from evidence_ledger.records.events import Event
-from evidence_ledger.records.runs import Run
-from evidence_ledger.records.strict_json import Json, JsonObject
-from evidence_ledger.runs import collection, context
-from evidence_ledger.runs.reports import Scorecard
+from ..chain import blobs as chain_blobs
+from ..chain.blobs import SALT_BYTES, Blobs
+from ..protocols import registry
+from ..protocols.contract import Protocol
+from ..protocols.shared.ratios import ratio
+from ..records.errors import quoted
+from ..records.events import Event
+from ..records.runs import Run
+from ..records.strict_json import Json, JsonObject
+from ..runs import collection, context
+from ..runs.reports import Scorecard
+from . import cross_checks
+from .differences import first_wrong_key, require_keys, wrong
+from .state import ReplayState
+from .verdict import Replayed, RunVerdict
 
 
 class Gaps(NamedTuple):

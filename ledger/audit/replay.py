@@ -3,26 +3,26 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection
 
-from evidence_ledger.audit import plans, recomputing, shapes
-from evidence_ledger.audit.bundle import blob_roles
-from evidence_ledger.audit.derivations import Derivations
-from evidence_ledger.audit.rules import Rules
-from evidence_ledger.audit.state import ReplayState, most_trials
-from evidence_ledger.audit.verdict import Failed, Replayed, RunVerdict, Verdict, counted
-from evidence_ledger.chain import blobs as chain_blobs
-from evidence_ledger.chain import events
-from evidence_ledger.chain.blobs import Blobs
-from evidence_ledger.chain.canonical import canonical
-from evidence_ledger.protocols import registry
-from evidence_ledger.protocols.contract import Judge
-from evidence_ledger.records import strict_json
-from evidence_ledger.records.errors import IntegrityError, LedgerError, Unavailable, quoted
-from evidence_ledger.records.events import Draft, Event, EventType
-from evidence_ledger.records.runs import Run
-from evidence_ledger.records.strict_json import Json
-from evidence_ledger.runs import context
-from evidence_ledger.runs.planning import scorer_of, with_intake
-from evidence_ledger.runs.projections import Projector, run_of, suite_of
+from ..chain import blobs as chain_blobs
+from ..chain import events
+from ..chain.blobs import Blobs
+from ..chain.canonical import canonical
+from ..protocols import registry
+from ..protocols.contract import Judge
+from ..records import strict_json
+from ..records.errors import IntegrityError, LedgerError, Unavailable, quoted
+from ..records.events import Draft, Event, EventType
+from ..records.runs import Run
+from ..records.strict_json import Json
+from ..runs import context
+from ..runs.planning import scorer_of, with_intake
+from ..runs.projections import Projector, run_of, suite_of
+from . import plans, recomputing, shapes
+from .bundle import blob_roles
+from .derivations import Derivations
+from .rules import Rules
+from .state import ReplayState, most_trials
+from .verdict import Failed, Replayed, RunVerdict, Verdict, counted
 
 # A forger with the key can put anything in a blob, so any of these may come of reading one.
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)

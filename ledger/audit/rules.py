@@ -1,16 +1,16 @@
 """Asking the live ledger's rules what they would have recorded in an event's place."""
 
-from evidence_ledger.audit.state import ReplayState
-from evidence_ledger.chain.blobs import Blobs
-from evidence_ledger.chain.checkpoints import Checkpoint
-from evidence_ledger.chain.notes import VerifierKey
-from evidence_ledger.protocols import registry
-from evidence_ledger.records.access import Role
-from evidence_ledger.records.errors import Refused
-from evidence_ledger.records.events import Draft, Event, EventType
-from evidence_ledger.records.runs import Cause, Reason, Run
-from evidence_ledger.runs import access, collection, contents, lifecycle, planning
-from evidence_ledger.runs.projections import run_of, suite_of, trial_of
+from ..chain.blobs import Blobs
+from ..chain.checkpoints import Checkpoint
+from ..chain.notes import VerifierKey
+from ..protocols import registry
+from ..records.access import Role
+from ..records.errors import Refused
+from ..records.events import Draft, Event, EventType
+from ..records.runs import Cause, Reason, Run
+from ..runs import access, collection, contents, lifecycle, planning
+from ..runs.projections import run_of, suite_of, trial_of
+from .state import ReplayState
 
 _STEPS = {
     EventType.RUN_SEALED.value: lifecycle.seal,

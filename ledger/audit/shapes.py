@@ -7,16 +7,16 @@ from enum import StrEnum
 from functools import lru_cache
 from typing import NamedTuple
 
-from evidence_ledger.chain import blobs as chain_blobs
-from evidence_ledger.chain.blobs import SALT_BYTES, Blobs
-from evidence_ledger.chain.canonical import SAFE_INTEGER, canonical
-from evidence_ledger.chain.events import HASH
-from evidence_ledger.records import limits, strict_json
-from evidence_ledger.records.access import Role
-from evidence_ledger.records.errors import IntegrityError, quoted
-from evidence_ledger.records.events import CODE, RUN_NAME, TRIAL_ID, WORKER_ID, Event, EventType
-from evidence_ledger.records.runs import Cause, Reason, Via
-from evidence_ledger.records.strict_json import Json, JsonObject
+from ..chain import blobs as chain_blobs
+from ..chain.blobs import SALT_BYTES, Blobs
+from ..chain.canonical import SAFE_INTEGER, canonical
+from ..chain.events import HASH
+from ..records import limits, strict_json
+from ..records.access import Role
+from ..records.errors import IntegrityError, quoted
+from ..records.events import CODE, RUN_NAME, TRIAL_ID, WORKER_ID, Event, EventType
+from ..records.runs import Cause, Reason, Via
+from ..records.strict_json import Json, JsonObject
 
 Test = Callable[[Json], object]
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z", re.ASCII)

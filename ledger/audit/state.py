@@ -1,9 +1,9 @@
 """The projections of a replay, which may lack blobs and need not keep what is finished."""
 
-from evidence_ledger.protocols import registry
-from evidence_ledger.records.runs import RegisteredSuite, Run, Trial
-from evidence_ledger.runs.memory import MemoryState
-from evidence_ledger.runs.state import Overlap
+from ..protocols import registry
+from ..records.runs import RegisteredSuite, Run, Trial
+from ..runs.memory import MemoryState
+from ..runs.state import Overlap
 
 
 def most_trials(run: Run) -> int:

@@ -3,8 +3,8 @@
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 
-from evidence_ledger.records.strict_json import JsonObject
-from evidence_ledger.records.views import Context, Counts
+from ..records.strict_json import JsonObject
+from ..records.views import Context, Counts
 
 
 class Replayed(StrEnum):

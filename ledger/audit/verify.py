@@ -7,19 +7,19 @@ from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 
-from evidence_ledger.audit import shapes
-from evidence_ledger.audit.anchors import Anchor, Anchors
-from evidence_ledger.audit.bundle import Bundle
-from evidence_ledger.audit.replay import Replay
-from evidence_ledger.audit.state import ReplayState
-from evidence_ledger.audit.verdict import Failed, Failure, Verdict, counted
-from evidence_ledger.chain import events, merkle
-from evidence_ledger.chain.blobs import Blobs
-from evidence_ledger.chain.checkpoints import Checkpoint
-from evidence_ledger.chain.notes import VerifierKey
-from evidence_ledger.records.errors import IntegrityError, LedgerError, Unavailable, quoted
-from evidence_ledger.records.events import FORMAT_VERSION, Event, EventType
-from evidence_ledger.records.strict_json import Json, JsonObject
+from ..chain import events, merkle
+from ..chain.blobs import Blobs
+from ..chain.checkpoints import Checkpoint
+from ..chain.notes import VerifierKey
+from ..records.errors import IntegrityError, LedgerError, Unavailable, quoted
+from ..records.events import FORMAT_VERSION, Event, EventType
+from ..records.strict_json import Json, JsonObject
+from . import shapes
+from .anchors import Anchor, Anchors
+from .bundle import Bundle
+from .replay import Replay
+from .state import ReplayState
+from .verdict import Failed, Failure, Verdict, counted
 
 Receipts = Iterable[tuple[str, Json]]
 """Each receipt, after where it stands in the auditor's file."""

@@ -4,7 +4,7 @@ import typing
 from collections.abc import Iterable, Iterator, Sequence
 from hashlib import sha256
 
-from evidence_ledger.records.limits import BLOB_BYTES
+from ..records.limits import BLOB_BYTES
 
 SALT_BYTES = 32
 

@@ -3,7 +3,7 @@
 import orjson
 import rfc8785
 
-from evidence_ledger.records.strict_json import Json
+from ..records.strict_json import Json
 
 SAFE_INTEGER = 2**53 - 1
 _ALWAYS_PLAIN = frozenset({str, bool, type(None)})

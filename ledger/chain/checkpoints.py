@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from evidence_ledger.chain import notes
-from evidence_ledger.records.errors import IntegrityError
+from ..records.errors import IntegrityError
+from . import notes
 
 _TEXT = re.compile(r"([^\n]+)\n(0|[1-9][0-9]{0,17})\n([^\n]+)\n")
 

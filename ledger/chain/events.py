@@ -4,12 +4,12 @@ import re
 
 import orjson
 
-from evidence_ledger.chain.canonical import canonical
-from evidence_ledger.chain.merkle import leaf_hash
-from evidence_ledger.records import limits
-from evidence_ledger.records.errors import IntegrityError
-from evidence_ledger.records.events import FORMAT_VERSION, Draft, Event
-from evidence_ledger.records.strict_json import JsonObject
+from ..records import limits
+from ..records.errors import IntegrityError
+from ..records.events import FORMAT_VERSION, Draft, Event
+from ..records.strict_json import JsonObject
+from .canonical import canonical
+from .merkle import leaf_hash
 
 GENESIS = "0" * 64
 HASH = re.compile(r"[0-9a-f]{64}")

@@ -8,7 +8,7 @@ from hashlib import sha256
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from evidence_ledger.records.errors import IntegrityError, InvalidInput, quoted
+from ..records.errors import IntegrityError, InvalidInput, quoted
 
 NOTE_BYTES = 64 * 1024
 _ED25519 = b"\x01"

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 
-from evidence_ledger.chain import events, merkle
-from evidence_ledger.chain.blobs import SALT_BYTES, blob_id
-from evidence_ledger.chain.checkpoints import Checkpoint
-from evidence_ledger.chain.notes import VerifierKey
-from evidence_ledger.records.errors import IntegrityError
-from evidence_ledger.records.events import EventType
-from evidence_ledger.records.strict_json import Json
+from ..records.errors import IntegrityError
+from ..records.events import EventType
+from ..records.strict_json import Json
+from . import events, merkle
+from .blobs import SALT_BYTES, blob_id
+from .checkpoints import Checkpoint
+from .notes import VerifierKey
 
 
 def check_receipt(

@@ -4,10 +4,10 @@ import typing
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from evidence_ledger.records.errors import Fault
-from evidence_ledger.records.findings import Finding, Outcome
-from evidence_ledger.records.strict_json import Json, JsonObject
-from evidence_ledger.records.suites import Case, Definition
+from ..records.errors import Fault
+from ..records.findings import Finding, Outcome
+from ..records.strict_json import Json, JsonObject
+from ..records.suites import Case, Definition
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,8 +9,8 @@ A protocol may have two more attributes than its contract demands, each a tuple 
 
 from functools import cache
 
-from evidence_ledger.protocols import registry
-from evidence_ledger.records.strict_json import Json, JsonObject
+from ..records.strict_json import Json, JsonObject
+from . import registry
 
 HEADLINE = ("agreements", "agreement_over_planned_trials", "interval")
 RATIOS = (

@@ -2,11 +2,11 @@
 
 from importlib import import_module
 
-from evidence_ledger.protocols.contract import Protocol
+from .contract import Protocol
 
 # Modules are named, not imported, so that a command loads only the protocol that it meets.
 _MODULES = {
-    ("answers", 1): "answers",
+    ("answers", 1): "answers.protocol",
     ("decision", 1): "decision.protocol",
     ("discipline", 1): "discipline.protocol",
     ("graded", 1): "graded.protocol",

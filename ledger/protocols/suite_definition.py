@@ -2,21 +2,14 @@
 
 from collections.abc import Callable, Iterator
 
-from evidence_ledger.protocols import registry, suite_values
-from evidence_ledger.protocols.contract import Protocol
-from evidence_ledger.protocols.suite_values import (
-    Unfit,
-    identifier,
-    kind,
-    name,
-    names,
-    text,
-    unknown_key,
-)
-from evidence_ledger.records import limits
-from evidence_ledger.records.errors import Fault, quoted
-from evidence_ledger.records.strict_json import Json
-from evidence_ledger.records.suites import Definition
+from ..records import limits
+from ..records.errors import Fault, quoted
+from ..records.strict_json import Json
+from ..records.suites import Definition
+from . import registry
+from .contract import Protocol
+from .shared import suite_values
+from .shared.suite_values import Unfit, identifier, kind, name, names, text, unknown_key
 
 MANIFEST = "suite.json"
 PROMPT = "prompt.md"

@@ -6,21 +6,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from evidence_ledger.chain.canonical import canonical
-from evidence_ledger.protocols import suite_values
-from evidence_ledger.protocols.answer_key import listed_cases
-from evidence_ledger.protocols.suite_definition import (
-    MANIFEST,
-    PROMPT,
-    check_definition,
-    protocol_of,
-    with_text_versions,
-)
-from evidence_ledger.protocols.suite_values import Unfit, identifier, kind, name, names, unknown_key
-from evidence_ledger.records import limits, strict_json
-from evidence_ledger.records.errors import Fault, InvalidInput, quoted
-from evidence_ledger.records.strict_json import Json, JsonObject
-from evidence_ledger.records.suites import Case, Definition, Suite
+from ..chain.canonical import canonical
+from ..records import limits, strict_json
+from ..records.errors import Fault, InvalidInput, quoted
+from ..records.strict_json import Json, JsonObject
+from ..records.suites import Case, Definition, Suite
+from .shared import suite_values
+from .shared.answer_key import listed_cases
+from .shared.suite_values import Unfit, identifier, kind, name, names, unknown_key
+from .suite_definition import MANIFEST, PROMPT, check_definition, protocol_of, with_text_versions
 
 __all__ = [
     "CASE_KEYS",

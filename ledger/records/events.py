@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import NamedTuple
 
-from evidence_ledger.records.strict_json import JsonObject
+from .strict_json import JsonObject
 
 FORMAT_VERSION = 1
 LOCAL = "local"

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from evidence_ledger.records.strict_json import Json
-from evidence_ledger.records.suites import Case
+from .strict_json import Json
+from .suites import Case
 
 
 class Status(StrEnum):

@@ -6,9 +6,9 @@ from enum import StrEnum
 from types import MappingProxyType
 from typing import NamedTuple
 
-from evidence_ledger.records.findings import Finding, Status
-from evidence_ledger.records.strict_json import Json, JsonObject
-from evidence_ledger.records.suites import Definition
+from .findings import Finding, Status
+from .strict_json import Json, JsonObject
+from .suites import Definition
 
 
 class RunState(StrEnum):

@@ -8,8 +8,8 @@ import math
 import re
 from typing import Any
 
-from evidence_ledger.records import limits
-from evidence_ledger.records.errors import quoted
+from . import limits
+from .errors import quoted
 
 Json = Any
 JsonObject = dict[str, Any]

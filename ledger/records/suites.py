@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from evidence_ledger.records.strict_json import Json, JsonObject
+from .strict_json import Json, JsonObject
 
 
 @dataclass(frozen=True, slots=True)

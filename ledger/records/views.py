@@ -5,7 +5,7 @@ The OpenAPI document is generated from these types. Later versions may add keys.
 
 from typing import Literal, NotRequired, TypedDict
 
-from evidence_ledger.records.strict_json import Json, JsonObject
+from .strict_json import Json, JsonObject
 
 
 class Identity(TypedDict):

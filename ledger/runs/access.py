@@ -1,16 +1,9 @@
 """Who may do what."""
 
-from evidence_ledger.records.access import ACTIONS, Action, Grant, Role
-from evidence_ledger.records.errors import (
-    Forbidden,
-    InvalidInput,
-    NotFound,
-    Refused,
-    Unauthenticated,
-    quoted,
-)
-from evidence_ledger.records.events import LOCAL, RUN_NAME, Draft, EventType
-from evidence_ledger.runs.state import State
+from ..records.access import ACTIONS, Action, Grant, Role
+from ..records.errors import Forbidden, InvalidInput, NotFound, Refused, Unauthenticated, quoted
+from ..records.events import LOCAL, RUN_NAME, Draft, EventType
+from .state import State
 
 _NEEDED = {
     EventType.TRIAL_STARTED: Action.RESPOND,

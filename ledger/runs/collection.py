@@ -1,13 +1,13 @@
 """The rules of attempts and responses."""
 
-from evidence_ledger.chain.canonical import canonical
-from evidence_ledger.records import limits
-from evidence_ledger.records.errors import Refused, quoted
-from evidence_ledger.records.events import Draft, EventType
-from evidence_ledger.records.findings import Status
-from evidence_ledger.records.runs import Cause, Reason, Run, RunState, Trial, Via
-from evidence_ledger.records.strict_json import JsonObject
-from evidence_ledger.runs import lifecycle
+from ..chain.canonical import canonical
+from ..records import limits
+from ..records.errors import Refused, quoted
+from ..records.events import Draft, EventType
+from ..records.findings import Status
+from ..records.runs import Cause, Reason, Run, RunState, Trial, Via
+from ..records.strict_json import JsonObject
+from . import lifecycle
 
 _EXPLANATIONS = {
     Reason.OVERWRITE: "{trial} already has a different response, and takes only one.",

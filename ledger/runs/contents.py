@@ -6,14 +6,14 @@ from hashlib import sha256
 
 import orjson
 
-from evidence_ledger.chain import blobs as chain_blobs
-from evidence_ledger.chain.blobs import Blobs
-from evidence_ledger.chain.canonical import canonical
-from evidence_ledger.records import strict_json
-from evidence_ledger.records.events import Event
-from evidence_ledger.records.runs import Trial
-from evidence_ledger.records.strict_json import Json
-from evidence_ledger.records.suites import Case, Definition, Suite
+from ..chain import blobs as chain_blobs
+from ..chain.blobs import Blobs
+from ..chain.canonical import canonical
+from ..records import strict_json
+from ..records.events import Event
+from ..records.runs import Trial
+from ..records.strict_json import Json
+from ..records.suites import Case, Definition, Suite
 
 Contents = dict[str, list[bytes]]
 """For each role, the contents of its blobs."""

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from copy import deepcopy
 
-from evidence_ledger.protocols.presentation import with_floats
-from evidence_ledger.records.events import EventType
-from evidence_ledger.records.runs import RegisteredSuite, Remark, Run
-from evidence_ledger.records.strict_json import JsonObject
-from evidence_ledger.records.views import Context, Correction, Counts, Sibling, SplitUse
-from evidence_ledger.runs import corrections, explanations
-from evidence_ledger.runs.projections import suite_of
-from evidence_ledger.runs.state import State
+from ..protocols.presentation import with_floats
+from ..records.events import EventType
+from ..records.runs import RegisteredSuite, Remark, Run
+from ..records.strict_json import JsonObject
+from ..records.views import Context, Correction, Counts, Sibling, SplitUse
+from . import corrections, explanations
+from .projections import suite_of
+from .state import State
 
 
 def counts(run: Run) -> Counts:

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from evidence_ledger.records.errors import Refused, quoted
-from evidence_ledger.records.runs import RegisteredSuite, Run
-from evidence_ledger.records.strict_json import JsonObject
-from evidence_ledger.runs import lifecycle
-from evidence_ledger.runs.projections import suite_of
-from evidence_ledger.runs.state import State
+from ..records.errors import Refused, quoted
+from ..records.runs import RegisteredSuite, Run
+from ..records.strict_json import JsonObject
+from . import lifecycle
+from .projections import suite_of
+from .state import State
 
 
 def statement(suite: RegisteredSuite) -> JsonObject | None:

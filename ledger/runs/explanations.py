@@ -3,10 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from evidence_ledger.records.errors import InvalidInput, Refused
-from evidence_ledger.records.runs import Remark, Run, Trial
-from evidence_ledger.records.strict_json import JsonObject
-from evidence_ledger.records.views import Explanations
+from ..records.errors import InvalidInput, Refused
+from ..records.runs import Remark, Run, Trial
+from ..records.strict_json import JsonObject
+from ..records.views import Explanations
 
 KIND = "explanation"
 VERDICTS = ("right", "wrong", "unclear")

@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 
-from evidence_ledger.protocols import registry
-from evidence_ledger.protocols.contract import Judge
-from evidence_ledger.records import limits, strict_json
-from evidence_ledger.records.findings import Finding
-from evidence_ledger.records.runs import RegisteredSuite, Run, Trial
-from evidence_ledger.records.strict_json import JsonObject
-from evidence_ledger.runs.planning import with_intake
-from evidence_ledger.runs.state import State
+from ..protocols import registry
+from ..protocols.contract import Judge
+from ..records import limits, strict_json
+from ..records.findings import Finding
+from ..records.runs import RegisteredSuite, Run, Trial
+from ..records.strict_json import JsonObject
+from .planning import with_intake
+from .state import State
 
 CALL_FACTS = ("reported_model", "response_id", "stop_reason")
 _CACHED_JUDGES = 64

@@ -1,11 +1,11 @@
 """What a run accepts in each state. A rule returns the event to record, or refuses."""
 
-from evidence_ledger.chain.notes import VerifierKey
-from evidence_ledger.records.errors import InvalidInput, Refused, quoted
-from evidence_ledger.records.events import CODE, Draft, Event, EventType
-from evidence_ledger.records.runs import RegisteredSuite, Run, RunState, Trial
-from evidence_ledger.records.strict_json import JsonObject
-from evidence_ledger.runs.state import State
+from ..chain.notes import VerifierKey
+from ..records.errors import InvalidInput, Refused, quoted
+from ..records.events import CODE, Draft, Event, EventType
+from ..records.runs import RegisteredSuite, Run, RunState, Trial
+from ..records.strict_json import JsonObject
+from .state import State
 
 CONCLUDED = (RunState.SCORED, RunState.CLOSED, RunState.ABANDONED)
 OF_A_TRIAL = (EventType.RESPONSE_RECEIVED, EventType.SUBMISSION_REJECTED, EventType.TRIAL_FAILED)

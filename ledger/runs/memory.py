@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Self
 
-from evidence_ledger.records.access import Grant
-from evidence_ledger.records.events import EventType
-from evidence_ledger.records.limits import MIB
-from evidence_ledger.records.runs import RegisteredSuite, Remark, Run, Trial
-from evidence_ledger.records.suites import Case
-from evidence_ledger.runs.state import Overlap
+from ..records.access import Grant
+from ..records.events import EventType
+from ..records.limits import MIB
+from ..records.runs import RegisteredSuite, Remark, Run, Trial
+from ..records.suites import Case
+from .state import Overlap
 
 
 class MemoryState:

@@ -3,24 +3,18 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from evidence_ledger.chain.canonical import canonical
-from evidence_ledger.protocols import gates, registry, suite_values
-from evidence_ledger.protocols.characters import is_blank
-from evidence_ledger.protocols.contract import Protocol
-from evidence_ledger.records import limits
-from evidence_ledger.records.errors import (
-    Fault,
-    InvalidInput,
-    Refused,
-    TooLarge,
-    Unsupported,
-    quoted,
-)
-from evidence_ledger.records.events import RUN_NAME, Draft, EventType
-from evidence_ledger.records.runs import Plan, RegisteredSuite, Trial
-from evidence_ledger.records.strict_json import Json, JsonObject
-from evidence_ledger.records.suites import Definition
-from evidence_ledger.runs.state import State
+from ..chain.canonical import canonical
+from ..protocols import registry
+from ..protocols.contract import Protocol
+from ..protocols.shared import gates, suite_values
+from ..protocols.shared.characters import is_blank
+from ..records import limits
+from ..records.errors import Fault, InvalidInput, Refused, TooLarge, Unsupported, quoted
+from ..records.events import RUN_NAME, Draft, EventType
+from ..records.runs import Plan, RegisteredSuite, Trial
+from ..records.strict_json import Json, JsonObject
+from ..records.suites import Definition
+from .state import State
 
 _BOUNDS = {"repetitions": 10_000, "max_attempts": 100, "timeout_seconds": 30 * 24 * 3600}
 _TERMS: dict[str, type] = {

@@ -6,14 +6,14 @@ from dataclasses import replace
 
 import orjson
 
-from evidence_ledger.chain import blobs as chain_blobs
-from evidence_ledger.chain.blobs import SALT_BYTES, Blobs
-from evidence_ledger.protocols import presentation, registry
-from evidence_ledger.records.access import Grant, Role
-from evidence_ledger.records.errors import IntegrityError, quoted
-from evidence_ledger.records.events import Event, EventType, later
-from evidence_ledger.records.findings import Finding, Problem, Status
-from evidence_ledger.records.runs import (
+from ..chain import blobs as chain_blobs
+from ..chain.blobs import SALT_BYTES, Blobs
+from ..protocols import presentation, registry
+from ..records.access import Grant, Role
+from ..records.errors import IntegrityError, quoted
+from ..records.events import Event, EventType, later
+from ..records.findings import Finding, Problem, Status
+from ..records.runs import (
     Attempt,
     Cause,
     Plan,
@@ -25,10 +25,10 @@ from evidence_ledger.records.runs import (
     Trial,
     Via,
 )
-from evidence_ledger.records.strict_json import JsonObject
-from evidence_ledger.runs import contents
-from evidence_ledger.runs.intake import Intake, call_facts
-from evidence_ledger.runs.state import State
+from ..records.strict_json import JsonObject
+from . import contents
+from .intake import Intake, call_facts
+from .state import State
 
 _NO_CALL: JsonObject = {}
 _RECEIVED = EventType.RESPONSE_RECEIVED.value

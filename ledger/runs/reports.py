@@ -3,16 +3,16 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from evidence_ledger.chain.canonical import canonical
-from evidence_ledger.protocols import gates
-from evidence_ledger.records.errors import Refused
-from evidence_ledger.records.events import EventType
-from evidence_ledger.records.findings import Outcome, Status
-from evidence_ledger.records.runs import FREE_CAUSES, Cause, Remark, Run, Trial, Via
-from evidence_ledger.records.strict_json import JsonObject
-from evidence_ledger.runs.memory import MemoryState
-from evidence_ledger.runs.planning import scorer_of, with_intake
-from evidence_ledger.runs.projections import suite_of
+from ..chain.canonical import canonical
+from ..protocols.shared import gates
+from ..records.errors import Refused
+from ..records.events import EventType
+from ..records.findings import Outcome, Status
+from ..records.runs import FREE_CAUSES, Cause, Remark, Run, Trial, Via
+from ..records.strict_json import JsonObject
+from .memory import MemoryState
+from .planning import scorer_of, with_intake
+from .projections import suite_of
 
 
 def missing_cause(trial: Trial) -> str:

@@ -3,10 +3,10 @@
 import typing
 from collections.abc import Iterable, Sequence
 
-from evidence_ledger.records.access import Grant
-from evidence_ledger.records.events import EventType
-from evidence_ledger.records.runs import RegisteredSuite, Remark, Run, Trial
-from evidence_ledger.records.suites import Case
+from ..records.access import Grant
+from ..records.events import EventType
+from ..records.runs import RegisteredSuite, Remark, Run, Trial
+from ..records.suites import Case
 
 
 class Overlap(typing.NamedTuple):

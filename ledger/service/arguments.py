@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from enum import StrEnum
 from typing import Any, BinaryIO, TypeVar
 
-from evidence_ledger.records.errors import InvalidInput, quoted
+from ..records.errors import InvalidInput, quoted
 
 Class = TypeVar("Class", bound=type)
 Code = TypeVar("Code", bound=StrEnum)

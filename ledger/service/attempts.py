@@ -1,16 +1,16 @@
 """Recording that an attempt starts or fails."""
 
-from evidence_ledger.chain import blobs
-from evidence_ledger.records import limits
-from evidence_ledger.records.errors import InvalidInput, TooLarge
-from evidence_ledger.records.events import WORKER_ID
-from evidence_ledger.records.runs import Cause, Run
-from evidence_ledger.records.strict_json import JsonObject
-from evidence_ledger.records.views import AttemptView
-from evidence_ledger.runs import collection
-from evidence_ledger.runs.planning import stored_form
-from evidence_ledger.service import lookups
-from evidence_ledger.service.transaction import Transaction
+from ..chain import blobs
+from ..records import limits
+from ..records.errors import InvalidInput, TooLarge
+from ..records.events import WORKER_ID
+from ..records.runs import Cause, Run
+from ..records.strict_json import JsonObject
+from ..records.views import AttemptView
+from ..runs import collection
+from ..runs.planning import stored_form
+from . import lookups
+from .transaction import Transaction
 
 
 def start(

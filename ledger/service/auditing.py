@@ -7,28 +7,22 @@ from itertools import chain
 from os import PathLike
 from pathlib import Path
 
-from evidence_ledger import migrations
-from evidence_ledger.audit import bundle
-from evidence_ledger.audit.anchors import Anchor
-from evidence_ledger.audit.verdict import Failure, Verdict, counted
-from evidence_ledger.audit.verify import Receipts, verify
-from evidence_ledger.chain import events, merkle
-from evidence_ledger.chain.blobs import SALT_BYTES, Blobs
-from evidence_ledger.chain.checkpoints import Checkpoint
-from evidence_ledger.chain.notes import VerifierKey
-from evidence_ledger.records import limits
-from evidence_ledger.records.errors import (
-    IntegrityError,
-    LedgerError,
-    NotFound,
-    Unavailable,
-    quoted,
-)
-from evidence_ledger.records.events import Event
-from evidence_ledger.service import folder, rebuilding
-from evidence_ledger.store import schema
-from evidence_ledger.store.database import DATABASE, Snapshot, Store
-from evidence_ledger.store.log import Log, damaged
+from .. import migrations
+from ..audit import bundle
+from ..audit.anchors import Anchor
+from ..audit.verdict import Failure, Verdict, counted
+from ..audit.verify import Receipts, verify
+from ..chain import events, merkle
+from ..chain.blobs import SALT_BYTES, Blobs
+from ..chain.checkpoints import Checkpoint
+from ..chain.notes import VerifierKey
+from ..records import limits
+from ..records.errors import IntegrityError, LedgerError, NotFound, Unavailable, quoted
+from ..records.events import Event
+from ..store import schema
+from ..store.database import DATABASE, Snapshot, Store
+from ..store.log import Log, damaged
+from . import folder, rebuilding
 
 _KEPT_IN_MEMORY = 16
 

@@ -10,17 +10,17 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from evidence_ledger.audit.anchors import Anchor
-from evidence_ledger.audit.bundle import blob_order
-from evidence_ledger.chain import merkle
-from evidence_ledger.chain.checkpoints import Checkpoint
-from evidence_ledger.chain.notes import VerifierKey
-from evidence_ledger.records.errors import IntegrityError, InvalidInput, Refused
-from evidence_ledger.records.events import EventType
-from evidence_ledger.service import folder
-from evidence_ledger.store import lock
-from evidence_ledger.store.database import DATABASE, Store
-from evidence_ledger.store.log import Log, damaged
+from ..audit.anchors import Anchor
+from ..audit.bundle import blob_order
+from ..chain import merkle
+from ..chain.checkpoints import Checkpoint
+from ..chain.notes import VerifierKey
+from ..records.errors import IntegrityError, InvalidInput, Refused
+from ..records.events import EventType
+from ..store import lock
+from ..store.database import DATABASE, Store
+from ..store.log import Log, damaged
+from . import folder
 
 _DATABASE_FILES = (DATABASE, f"{DATABASE}-wal", f"{DATABASE}-shm", f"{DATABASE}-journal")
 _OWN_FILES = (*_DATABASE_FILES, folder.KEY, folder.CHECKPOINT, "lock", "lost+found")

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from evidence_ledger.chain.notes import Signer, VerifierKey
-from evidence_ledger.records.events import LOCAL
-from evidence_ledger.runs import lifecycle
-from evidence_ledger.service import folder
-from evidence_ledger.service.transaction import Environment
-from evidence_ledger.service.writer import Writer
+from ..chain.notes import Signer, VerifierKey
+from ..records.events import LOCAL
+from ..runs import lifecycle
+from . import folder
+from .transaction import Environment
+from .writer import Writer
 
 
 def create(path: Path, origin: str | None, succeeds: Path | None, environment: Environment) -> None:

@@ -2,27 +2,21 @@
 
 import json
 
-from evidence_ledger.chain import blobs, merkle
-from evidence_ledger.chain.checkpoints import Checkpoint
-from evidence_ledger.chain.notes import encode_base64
-from evidence_ledger.records.events import EventType
-from evidence_ledger.records.runs import Remark, Response, Run, RunState, Trial
-from evidence_ledger.records.strict_json import JsonObject
-from evidence_ledger.records.views import (
-    KeptResponse,
-    Receipt,
-    RejectionPage,
-    RejectionView,
-    TrialDetail,
-)
-from evidence_ledger.runs import context, lifecycle
-from evidence_ledger.runs.projections import suite_of
-from evidence_ledger.service import findings, lookups, replies
-from evidence_ledger.service.submissions import Received
-from evidence_ledger.service.views import page, require_redacted
-from evidence_ledger.store.database import Snapshot
-from evidence_ledger.store.log import damaged
-from evidence_ledger.store.witness import differs
+from ..chain import blobs, merkle
+from ..chain.checkpoints import Checkpoint
+from ..chain.notes import encode_base64
+from ..records.events import EventType
+from ..records.runs import Remark, Response, Run, RunState, Trial
+from ..records.strict_json import JsonObject
+from ..records.views import KeptResponse, Receipt, RejectionPage, RejectionView, TrialDetail
+from ..runs import context, lifecycle
+from ..runs.projections import suite_of
+from ..store.database import Snapshot
+from ..store.log import damaged
+from ..store.witness import differs
+from . import findings, lookups, replies
+from .submissions import Received
+from .views import page, require_redacted
 
 _SHOWN_REJECTIONS = 100
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from itertools import takewhile
 from typing import BinaryIO
 
-from evidence_ledger.audit import bundle
-from evidence_ledger.chain.checkpoints import Checkpoint
-from evidence_ledger.records.errors import IntegrityError
-from evidence_ledger.service import lookups
-from evidence_ledger.store.database import Store
-from evidence_ledger.store.log import Row
+from ..audit import bundle
+from ..chain.checkpoints import Checkpoint
+from ..records.errors import IntegrityError
+from ..store.database import Store
+from ..store.log import Row
+from . import lookups
 
 
 def export(

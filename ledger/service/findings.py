@@ -4,18 +4,18 @@ from collections.abc import Iterator, Mapping
 
 import orjson
 
-from evidence_ledger.chain import blobs
-from evidence_ledger.chain.canonical import canonical
-from evidence_ledger.protocols.presentation import with_floats
-from evidence_ledger.records import limits
-from evidence_ledger.records.errors import InvalidInput
-from evidence_ledger.records.findings import Status
-from evidence_ledger.records.runs import Run
-from evidence_ledger.records.strict_json import Json, JsonObject
-from evidence_ledger.records.views import FindingPage
-from evidence_ledger.service import arguments
-from evidence_ledger.service.views import conclusion, page
-from evidence_ledger.store.database import Snapshot
+from ..chain import blobs
+from ..chain.canonical import canonical
+from ..protocols.presentation import with_floats
+from ..records import limits
+from ..records.errors import InvalidInput
+from ..records.findings import Status
+from ..records.runs import Run
+from ..records.strict_json import Json, JsonObject
+from ..records.views import FindingPage
+from ..store.database import Snapshot
+from . import arguments
+from .views import conclusion, page
 
 
 def query(

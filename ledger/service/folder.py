@@ -7,10 +7,10 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from evidence_ledger.chain.checkpoints import Checkpoint
-from evidence_ledger.chain.notes import NOTE_BYTES, Signer, VerifierKey
-from evidence_ledger.records.errors import IntegrityError, InvalidInput, NotFound, Refused, quoted
-from evidence_ledger.store.database import DATABASE, Store
+from ..chain.checkpoints import Checkpoint
+from ..chain.notes import NOTE_BYTES, Signer, VerifierKey
+from ..records.errors import IntegrityError, InvalidInput, NotFound, Refused, quoted
+from ..store.database import DATABASE, Store
 
 KEY = "signing.key"
 CHECKPOINT = "checkpoint"

@@ -4,21 +4,21 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
 
-from evidence_ledger.chain import blobs
-from evidence_ledger.protocols import suites
-from evidence_ledger.protocols.contract import Protocol
-from evidence_ledger.records import strict_json
-from evidence_ledger.records.errors import Fault, InvalidInput, quoted
-from evidence_ledger.records.runs import RegisteredSuite, Run
-from evidence_ledger.records.strict_json import JsonObject
-from evidence_ledger.records.suites import Suite
-from evidence_ledger.runs import contents, planning
-from evidence_ledger.runs.planning import Proposal
-from evidence_ledger.service import lookups
-from evidence_ledger.service.spool import Spool
-from evidence_ledger.service.submissions import attachment_fault
-from evidence_ledger.service.transaction import Transaction
-from evidence_ledger.store.database import Snapshot
+from ..chain import blobs
+from ..protocols import suites
+from ..protocols.contract import Protocol
+from ..records import strict_json
+from ..records.errors import Fault, InvalidInput, quoted
+from ..records.runs import RegisteredSuite, Run
+from ..records.strict_json import JsonObject
+from ..records.suites import Suite
+from ..runs import contents, planning
+from ..runs.planning import Proposal
+from ..store.database import Snapshot
+from . import lookups
+from .spool import Spool
+from .submissions import attachment_fault
+from .transaction import Transaction
 
 _SHOWN_FAULTS = 10
 

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator
 
-from evidence_ledger.protocols import comparison, gates, registry
-from evidence_ledger.records.errors import InvalidInput, Refused, quoted
-from evidence_ledger.records.runs import Run, RunState
-from evidence_ledger.records.strict_json import Json, JsonObject
-from evidence_ledger.records.views import GateResult
-from evidence_ledger.runs import contents, context, planning
-from evidence_ledger.runs.projections import suite_of
-from evidence_ledger.service import findings, views
-from evidence_ledger.store.database import Snapshot
+from ..protocols import registry
+from ..protocols.shared import comparison, gates
+from ..records.errors import InvalidInput, Refused, quoted
+from ..records.runs import Run, RunState
+from ..records.strict_json import Json, JsonObject
+from ..records.views import GateResult
+from ..runs import contents, context, planning
+from ..runs.projections import suite_of
+from ..store.database import Snapshot
+from . import findings, views
 
 
 def compare(snapshot: Snapshot, a: Run, b: Run, shared_cases: bool) -> JsonObject:
@@ -20,7 +21,7 @@ def compare(snapshot: Snapshot, a: Run, b: Run, shared_cases: bool) -> JsonObjec
     changed_references = 0
     left_out = {"a": 0, "b": 0}
     if "reflection" in (a.plan.protocol, b.plan.protocol):
-        from evidence_ledger.protocols.reflection.comparison import compare as by_track
+        from ..protocols.reflection.comparison import compare as by_track
 
         result = by_track(reports[0], reports[1], *records)
     else:

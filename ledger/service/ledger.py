@@ -6,16 +6,16 @@ from os import PathLike
 from pathlib import Path
 from typing import BinaryIO, Self, TypeVar
 
-from evidence_ledger.records import limits
-from evidence_ledger.records import views as shown
-from evidence_ledger.records.access import ACTIONS, Action, Grant, Role
-from evidence_ledger.records.events import LOCAL, Draft, Event, timestamp
-from evidence_ledger.records.runs import Cause, Run, Submission, Unreadable, Via
-from evidence_ledger.records.strict_json import JsonObject
-from evidence_ledger.records.suites import Suite
-from evidence_ledger.runs import access, context, lifecycle, planning
-from evidence_ledger.runs.contents import Contents
-from evidence_ledger.service import (
+from ..records import limits
+from ..records import views as shown
+from ..records.access import ACTIONS, Action, Grant, Role
+from ..records.events import LOCAL, Draft, Event, timestamp
+from ..records.runs import Cause, Run, Submission, Unreadable, Via
+from ..records.strict_json import JsonObject
+from ..records.suites import Suite
+from ..runs import access, context, lifecycle, planning
+from ..runs.contents import Contents
+from . import (
     arguments,
     attempts,
     creation,
@@ -38,8 +38,8 @@ from evidence_ledger.service import (
     tokens,
     views,
 )
-from evidence_ledger.service.transaction import Environment, Transaction
-from evidence_ledger.service.writer import Signed, Writer
+from .transaction import Environment, Transaction
+from .writer import Signed, Writer
 
 T = TypeVar("T")
 

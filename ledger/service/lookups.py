@@ -1,9 +1,9 @@
 """Finding what a caller named, or saying clearly that it is not there."""
 
-from evidence_ledger.records.errors import NotFound, quoted
-from evidence_ledger.records.events import RUN_NAME, TRIAL_ID
-from evidence_ledger.records.runs import RegisteredSuite, Run, Trial
-from evidence_ledger.runs.state import State
+from ..records.errors import NotFound, quoted
+from ..records.events import RUN_NAME, TRIAL_ID
+from ..records.runs import RegisteredSuite, Run, Trial
+from ..runs.state import State
 
 
 def run(state: State, name: str) -> Run:

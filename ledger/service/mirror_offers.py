@@ -9,19 +9,19 @@ from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
-from evidence_ledger.audit import bundle
-from evidence_ledger.audit.anchors import Anchor
-from evidence_ledger.audit.bundle import Bundle
-from evidence_ledger.audit.verdict import Failure, counted
-from evidence_ledger.audit.verify import verify, verify_bundle
-from evidence_ledger.chain import merkle
-from evidence_ledger.chain.blobs import Blobs
-from evidence_ledger.chain.notes import VerifierKey
-from evidence_ledger.records.errors import Fault, IntegrityError, LedgerError, Unsupported
-from evidence_ledger.records.events import Event
-from evidence_ledger.service.auditing import FolderSource
-from evidence_ledger.service.mirror_proofs import HELD, HISTORY, OFFERED, README, Proof, Signed
-from evidence_ledger.store.log import Log, Row
+from ..audit import bundle
+from ..audit.anchors import Anchor
+from ..audit.bundle import Bundle
+from ..audit.verdict import Failure, counted
+from ..audit.verify import verify, verify_bundle
+from ..chain import merkle
+from ..chain.blobs import Blobs
+from ..chain.notes import VerifierKey
+from ..records.errors import Fault, IntegrityError, LedgerError, Unsupported
+from ..records.events import Event
+from ..store.log import Log, Row
+from .auditing import FolderSource
+from .mirror_proofs import HELD, HISTORY, OFFERED, README, Proof, Signed
 
 _OF_THE_COPY = ("ledger_damaged", "wrong_hash", "wrong_row")
 

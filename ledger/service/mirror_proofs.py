@@ -6,10 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from evidence_ledger.chain.checkpoints import Checkpoint
-from evidence_ledger.chain.notes import NOTE_BYTES, VerifierKey
-from evidence_ledger.records.errors import IntegrityError
-from evidence_ledger.service import folder
+from ..chain.checkpoints import Checkpoint
+from ..chain.notes import NOTE_BYTES, VerifierKey
+from ..records.errors import IntegrityError
+from . import folder
 
 PROOFS = "proofs"
 HELD = "held.checkpoint"

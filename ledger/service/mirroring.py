@@ -7,21 +7,21 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from evidence_ledger.audit.bundle import Bundle, blob_order
-from evidence_ledger.audit.verdict import Failure
-from evidence_ledger.chain import events
-from evidence_ledger.chain.notes import VerifierKey
-from evidence_ledger.records import limits
-from evidence_ledger.records.errors import IntegrityError, InvalidInput
-from evidence_ledger.records.events import EventType
-from evidence_ledger.records.strict_json import JsonObject
-from evidence_ledger.runs.projections import Projector
-from evidence_ledger.service import folder, mirror_proofs
-from evidence_ledger.service.mirror_offers import Export, Offer, frontier
-from evidence_ledger.service.mirror_proofs import Signed
-from evidence_ledger.store import lock
-from evidence_ledger.store.database import DATABASE, Snapshot, Store
-from evidence_ledger.store.log import Row
+from ..audit.bundle import Bundle, blob_order
+from ..audit.verdict import Failure
+from ..chain import events
+from ..chain.notes import VerifierKey
+from ..records import limits
+from ..records.errors import IntegrityError, InvalidInput
+from ..records.events import EventType
+from ..records.strict_json import JsonObject
+from ..runs.projections import Projector
+from ..store import lock
+from ..store.database import DATABASE, Snapshot, Store
+from ..store.log import Row
+from . import folder, mirror_proofs
+from .mirror_offers import Export, Offer, frontier
+from .mirror_proofs import Signed
 
 _PENDING = "checkpoint.next"
 """The checkpoint of events that are being added, so that a kill never leaves them unsigned."""

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from evidence_ledger.records.runs import Submission, Via
-from evidence_ledger.records.views import Receipt
-from evidence_ledger.service import replies, submissions
-from evidence_ledger.service.writer import Job, Writer
-from evidence_ledger.store.database import Store
+from ..records.runs import Submission, Via
+from ..records.views import Receipt
+from ..store.database import Store
+from . import replies, submissions
+from .writer import Job, Writer
 
 
 class Post(NamedTuple):

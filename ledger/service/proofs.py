@@ -1,9 +1,9 @@
 """Proofs about any earlier size of the tree."""
 
-from evidence_ledger.chain import merkle
-from evidence_ledger.records.views import ConsistencyProof, InclusionProof
-from evidence_ledger.service.arguments import within
-from evidence_ledger.store.log import Log
+from ..chain import merkle
+from ..records.views import ConsistencyProof, InclusionProof
+from ..store.log import Log
+from .arguments import within
 
 
 def inclusion(log: Log, seq: int, size: int) -> InclusionProof:

@@ -1,17 +1,17 @@
 """Making the projections again from events and blobs."""
 
-from evidence_ledger.chain import events, merkle
-from evidence_ledger.chain.notes import VerifierKey
-from evidence_ledger.protocols import registry
-from evidence_ledger.records.events import FORMAT_VERSION, EventType
-from evidence_ledger.records.views import Rebuilt
-from evidence_ledger.runs.projections import Projector
-from evidence_ledger.runs.state import State
-from evidence_ledger.service import folder
-from evidence_ledger.service.writer import require_extension
-from evidence_ledger.store import schema
-from evidence_ledger.store.database import Store
-from evidence_ledger.store.log import Log, damaged
+from ..chain import events, merkle
+from ..chain.notes import VerifierKey
+from ..protocols import registry
+from ..records.events import FORMAT_VERSION, EventType
+from ..records.views import Rebuilt
+from ..runs.projections import Projector
+from ..runs.state import State
+from ..store import schema
+from ..store.database import Store
+from ..store.log import Log, damaged
+from . import folder
+from .writer import require_extension
 
 
 def rebuild(store: Store, key: VerifierKey) -> Rebuilt:

@@ -1,12 +1,12 @@
 """Erasing blobs, on the record."""
 
-from evidence_ledger.records.errors import InvalidInput, NotFound, Refused, quoted
-from evidence_ledger.records.events import Event
-from evidence_ledger.runs import lifecycle
-from evidence_ledger.runs.contents import Contents
-from evidence_ledger.runs.projections import suite_of
-from evidence_ledger.service import lookups
-from evidence_ledger.service.transaction import Transaction
+from ..records.errors import InvalidInput, NotFound, Refused, quoted
+from ..records.events import Event
+from ..runs import lifecycle
+from ..runs.contents import Contents
+from ..runs.projections import suite_of
+from . import lookups
+from .transaction import Transaction
 
 
 def redact(

@@ -1,14 +1,14 @@
 """What people add to a run in their own words. The words go in blobs, never in the event."""
 
-from evidence_ledger.protocols.characters import is_blank
-from evidence_ledger.records.errors import InvalidInput
-from evidence_ledger.records.events import Event
-from evidence_ledger.records.strict_json import JsonObject
-from evidence_ledger.runs import explanations, lifecycle
-from evidence_ledger.runs.contents import Contents
-from evidence_ledger.runs.planning import stored_form
-from evidence_ledger.service import lookups
-from evidence_ledger.service.transaction import Transaction
+from ..protocols.shared.characters import is_blank
+from ..records.errors import InvalidInput
+from ..records.events import Event
+from ..records.strict_json import JsonObject
+from ..runs import explanations, lifecycle
+from ..runs.contents import Contents
+from ..runs.planning import stored_form
+from . import lookups
+from .transaction import Transaction
 
 
 def reason(why: str, by: str | None) -> Contents:

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from evidence_ledger.chain import merkle
-from evidence_ledger.records.errors import Fault
-from evidence_ledger.records.views import Batch, LineOutcome, Receipt
-from evidence_ledger.service.submissions import Acceptable, Received, Rejected, Verdict
-from evidence_ledger.service.writer import Signed
-from evidence_ledger.store.database import Store
+from ..chain import merkle
+from ..records.errors import Fault
+from ..records.views import Batch, LineOutcome, Receipt
+from ..store.database import Store
+from .submissions import Acceptable, Received, Rejected, Verdict
+from .writer import Signed
 
 
 def to_one(store: Store, run: str, verdict: Verdict, signed: Signed) -> Receipt:

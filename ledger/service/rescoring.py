@@ -2,17 +2,17 @@
 
 from collections.abc import Callable
 
-from evidence_ledger.chain import blobs
-from evidence_ledger.records.errors import Refused
-from evidence_ledger.records.runs import RegisteredSuite, Run, Submission, Trial, Via
-from evidence_ledger.records.strict_json import JsonObject
-from evidence_ledger.runs import collection, contents, corrections, lifecycle
-from evidence_ledger.runs.planning import Proposal
-from evidence_ledger.runs.projections import suite_of
-from evidence_ledger.service import freezing, lookups, submissions
-from evidence_ledger.service.transaction import Transaction
-from evidence_ledger.store.database import Snapshot
-from evidence_ledger.store.log import Log, damaged
+from ..chain import blobs
+from ..records.errors import Refused
+from ..records.runs import RegisteredSuite, Run, Submission, Trial, Via
+from ..records.strict_json import JsonObject
+from ..runs import collection, contents, corrections, lifecycle
+from ..runs.planning import Proposal
+from ..runs.projections import suite_of
+from ..store.database import Snapshot
+from ..store.log import Log, damaged
+from . import freezing, lookups, submissions
+from .transaction import Transaction
 
 # These raise a flag in a report, which rescoring must not wash out.
 _KEPT_ARRIVALS = (Via.MANUAL, Via.SYNTHETIC)

@@ -2,19 +2,19 @@
 
 from collections.abc import Callable, Iterable
 
-from evidence_ledger.chain import blobs
-from evidence_ledger.records.events import Draft, Event
-from evidence_ledger.records.runs import Run
-from evidence_ledger.runs.contents import Contents
-from evidence_ledger.runs.memory import MemoryState
-from evidence_ledger.runs.planning import scorer_of
-from evidence_ledger.runs.projections import Projector, suite_of
-from evidence_ledger.runs.reports import Scorecard
-from evidence_ledger.service import lookups
-from evidence_ledger.service.spool import Spool
-from evidence_ledger.service.transaction import Transaction
-from evidence_ledger.store.database import Snapshot
-from evidence_ledger.store.log import damaged
+from ..chain import blobs
+from ..records.events import Draft, Event
+from ..records.runs import Run
+from ..runs.contents import Contents
+from ..runs.memory import MemoryState
+from ..runs.planning import scorer_of
+from ..runs.projections import Projector, suite_of
+from ..runs.reports import Scorecard
+from ..store.database import Snapshot
+from ..store.log import damaged
+from . import lookups
+from .spool import Spool
+from .transaction import Transaction
 
 
 def conclusion(

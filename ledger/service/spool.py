@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Iterable, Iterator
 from tempfile import SpooledTemporaryFile
 
-from evidence_ledger.records.limits import MIB
+from ..records.limits import MIB
 
 
 class Spool:

@@ -3,24 +3,17 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from evidence_ledger.chain import blobs
-from evidence_ledger.records import limits
-from evidence_ledger.records.access import Action
-from evidence_ledger.records.errors import (
-    InvalidInput,
-    LedgerError,
-    NotFound,
-    Refused,
-    TooLarge,
-    quoted,
-)
-from evidence_ledger.records.events import CODE, TRIAL_ID
-from evidence_ledger.records.findings import Finding
-from evidence_ledger.records.runs import Cause, Reason, Run, Submission, Trial, Unreadable, Via
-from evidence_ledger.runs import access, collection, contents, planning
-from evidence_ledger.service import lookups
-from evidence_ledger.service.transaction import Transaction
-from evidence_ledger.store.log import damaged
+from ..chain import blobs
+from ..records import limits
+from ..records.access import Action
+from ..records.errors import InvalidInput, LedgerError, NotFound, Refused, TooLarge, quoted
+from ..records.events import CODE, TRIAL_ID
+from ..records.findings import Finding
+from ..records.runs import Cause, Reason, Run, Submission, Trial, Unreadable, Via
+from ..runs import access, collection, contents, planning
+from ..store.log import damaged
+from . import lookups
+from .transaction import Transaction
 
 _SAID = ("response", "detail")
 _KEPT_FAULTS = 1000

@@ -2,13 +2,13 @@
 
 from hashlib import sha256
 
-from evidence_ledger.records.access import Action, Grant, Role
-from evidence_ledger.records.events import later
-from evidence_ledger.records.views import TokenView
-from evidence_ledger.runs import access
-from evidence_ledger.service import arguments, views
-from evidence_ledger.service.transaction import Transaction
-from evidence_ledger.store.database import Snapshot
+from ..records.access import Action, Grant, Role
+from ..records.events import later
+from ..records.views import TokenView
+from ..runs import access
+from ..store.database import Snapshot
+from . import arguments, views
+from .transaction import Transaction
 
 _LONGEST_LIFE = 100 * 365 * 24 * 3600
 

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from os import urandom
 
-from evidence_ledger.chain import events, merkle
-from evidence_ledger.chain.blobs import SALT_BYTES, blob_id
-from evidence_ledger.records import limits
-from evidence_ledger.records.errors import TooLarge
-from evidence_ledger.records.events import LOCAL, Draft, Event
-from evidence_ledger.records.findings import Finding
-from evidence_ledger.runs import access
-from evidence_ledger.runs.intake import Intake
-from evidence_ledger.runs.projections import Projector
-from evidence_ledger.store.database import Snapshot
-from evidence_ledger.store.log import Row
+from ..chain import events, merkle
+from ..chain.blobs import SALT_BYTES, blob_id
+from ..records import limits
+from ..records.errors import TooLarge
+from ..records.events import LOCAL, Draft, Event
+from ..records.findings import Finding
+from ..runs import access
+from ..runs.intake import Intake
+from ..runs.projections import Projector
+from ..store.database import Snapshot
+from ..store.log import Row
 
 
 @dataclass(frozen=True, slots=True)

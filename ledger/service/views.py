@@ -8,16 +8,16 @@ from typing import TypeVar, cast, get_args
 
 import orjson
 
-from evidence_ledger.chain import blobs, events
-from evidence_ledger.chain.notes import encode_base64
-from evidence_ledger.protocols.presentation import with_floats
-from evidence_ledger.records import limits
-from evidence_ledger.records.access import Grant
-from evidence_ledger.records.errors import InvalidInput, NotFound, quoted
-from evidence_ledger.records.events import Event, EventType
-from evidence_ledger.records.runs import RegisteredSuite, Run, RunState, Trial
-from evidence_ledger.records.strict_json import JsonObject
-from evidence_ledger.records.views import (
+from ..chain import blobs, events
+from ..chain.notes import encode_base64
+from ..protocols.presentation import with_floats
+from ..records import limits
+from ..records.access import Grant
+from ..records.errors import InvalidInput, NotFound, quoted
+from ..records.events import Event, EventType
+from ..records.runs import RegisteredSuite, Run, RunState, Trial
+from ..records.strict_json import JsonObject
+from ..records.views import (
     EventPage,
     EventView,
     ResponsePage,
@@ -32,11 +32,11 @@ from evidence_ledger.records.views import (
     TrialState,
     TrialView,
 )
-from evidence_ledger.runs import collection, context, corrections, lifecycle
-from evidence_ledger.runs.projections import suite_of
-from evidence_ledger.service.arguments import code, within
-from evidence_ledger.store.database import Snapshot
-from evidence_ledger.store.log import Row, damaged
+from ..runs import collection, context, corrections, lifecycle
+from ..runs.projections import suite_of
+from ..store.database import Snapshot
+from ..store.log import Row, damaged
+from .arguments import code, within
 
 T = TypeVar("T")
 

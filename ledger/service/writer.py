@@ -7,16 +7,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from evidence_ledger.chain import events, merkle
-from evidence_ledger.chain.checkpoints import Checkpoint
-from evidence_ledger.chain.notes import Signer, VerifierKey
-from evidence_ledger.records.errors import IntegrityError, LedgerError, Unavailable
-from evidence_ledger.records.events import timestamp
-from evidence_ledger.runs.intake import Intake
-from evidence_ledger.service import folder
-from evidence_ledger.service.transaction import Environment, Head, Transaction
-from evidence_ledger.store.database import Store
-from evidence_ledger.store.log import Log
+from ..chain import events, merkle
+from ..chain.checkpoints import Checkpoint
+from ..chain.notes import Signer, VerifierKey
+from ..records.errors import IntegrityError, LedgerError, Unavailable
+from ..records.events import timestamp
+from ..runs.intake import Intake
+from ..store.database import Store
+from ..store.log import Log
+from . import folder
+from .transaction import Environment, Head, Transaction
 
 T = TypeVar("T")
 logger = logging.getLogger("evidence_ledger")

@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TypeVar
 
-from evidence_ledger.records.access import Grant
-from evidence_ledger.records.errors import quoted
-from evidence_ledger.records.events import EventType
-from evidence_ledger.records.runs import RegisteredSuite, Remark, Run, Trial
-from evidence_ledger.runs.projections import suite_of
-from evidence_ledger.runs.state import Overlap
-from evidence_ledger.store.state import SqlState
-from evidence_ledger.store.witness import Witness, differs
+from ..records.access import Grant
+from ..records.errors import quoted
+from ..records.events import EventType
+from ..records.runs import RegisteredSuite, Remark, Run, Trial
+from ..runs.projections import suite_of
+from ..runs.state import Overlap
+from .state import SqlState
+from .witness import Witness, differs
 
 T = TypeVar("T")
 

@@ -7,20 +7,14 @@ from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from itertools import zip_longest
 from pathlib import Path
 
-from evidence_ledger import migrations
-from evidence_ledger.records.errors import (
-    IntegrityError,
-    InvalidInput,
-    LedgerError,
-    Unavailable,
-    quoted,
-)
-from evidence_ledger.records.runs import Run
-from evidence_ledger.store import lock, schema
-from evidence_ledger.store.checked import CheckedState, ShownState
-from evidence_ledger.store.log import Log, Row, damaged
-from evidence_ledger.store.state import SqlState
-from evidence_ledger.store.witness import Memory, Witness
+from .. import migrations
+from ..records.errors import IntegrityError, InvalidInput, LedgerError, Unavailable, quoted
+from ..records.runs import Run
+from . import lock, schema
+from .checked import CheckedState, ShownState
+from .log import Log, Row, damaged
+from .state import SqlState
+from .witness import Memory, Witness
 
 DATABASE = "ledger.db"
 _BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)

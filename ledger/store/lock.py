@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from evidence_ledger.records.errors import Unavailable
+from ..records.errors import Unavailable
 
 _FIRST_PAUSE = 0.0002
 _LONGEST_PAUSE = 0.005

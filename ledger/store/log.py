@@ -6,9 +6,9 @@ from hashlib import sha256
 from itertools import starmap, zip_longest
 from typing import NamedTuple
 
-from evidence_ledger.chain import events
-from evidence_ledger.records.errors import IntegrityError
-from evidence_ledger.records.events import Event
+from ..chain import events
+from ..records.errors import IntegrityError
+from ..records.events import Event
 
 _HASH = 32
 _ROWS = "SELECT seq, type, run, CAST(subtrees AS BLOB), CAST(body AS BLOB) FROM events"

@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 
 import orjson
 
-from evidence_ledger.chain.canonical import canonical
-from evidence_ledger.records import strict_json
-from evidence_ledger.records.errors import IntegrityError
-from evidence_ledger.records.findings import Finding, Problem, Status
-from evidence_ledger.records.runs import (
+from ..chain.canonical import canonical
+from ..records import strict_json
+from ..records.errors import IntegrityError
+from ..records.findings import Finding, Problem, Status
+from ..records.runs import (
     Attempt,
     Cause,
     Plan,
@@ -23,8 +23,8 @@ from evidence_ledger.records.runs import (
     Trial,
     Via,
 )
-from evidence_ledger.records.strict_json import Json
-from evidence_ledger.records.suites import Definition
+from ..records.strict_json import Json
+from ..records.suites import Definition
 
 Values = tuple[Any, ...]
 T = TypeVar("T")

@@ -6,8 +6,8 @@ from contextlib import closing
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
-from evidence_ledger import migrations
-from evidence_ledger.records.errors import Unsupported
+from .. import migrations
+from ..records.errors import Unsupported
 
 if TYPE_CHECKING:
     from sqlite_utils import Database

@@ -4,13 +4,13 @@ import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, starmap
 
-from evidence_ledger.chain.canonical import canonical
-from evidence_ledger.records.access import Grant, Role
-from evidence_ledger.records.events import EventType
-from evidence_ledger.records.runs import RegisteredSuite, Remark, Run, Trial
-from evidence_ledger.records.suites import Case
-from evidence_ledger.runs.state import Overlap
-from evidence_ledger.store import rows
+from ..chain.canonical import canonical
+from ..records.access import Grant, Role
+from ..records.events import EventType
+from ..records.runs import RegisteredSuite, Remark, Run, Trial
+from ..records.suites import Case
+from ..runs.state import Overlap
+from . import rows
 
 _CASES_AT_ONCE = 50_000
 _HELD_BACK = 20_000

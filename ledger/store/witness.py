@@ -8,14 +8,14 @@ from typing import Any
 
 import orjson
 
-from evidence_ledger.chain import blobs
-from evidence_ledger.protocols import presentation, registry
-from evidence_ledger.records.access import Grant, Role
-from evidence_ledger.records.errors import IntegrityError, quoted
-from evidence_ledger.records.events import Event, EventType
-from evidence_ledger.records.runs import Plan, RegisteredSuite, Remark, Run, RunState, Trial
-from evidence_ledger.runs import contents
-from evidence_ledger.store.log import Log, Row
+from ..chain import blobs
+from ..protocols import presentation, registry
+from ..records.access import Grant, Role
+from ..records.errors import IntegrityError, quoted
+from ..records.events import Event, EventType
+from ..records.runs import Plan, RegisteredSuite, Remark, Run, RunState, Trial
+from ..runs import contents
+from .log import Log, Row
 
 _REMEMBERED = 4096
 _REMEMBERED_TABLES = 24

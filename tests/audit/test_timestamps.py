@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
 from evidence_ledger import LedgerError
-from evidence_ledger.api import timestamps
+from evidence_ledger.api.files import timestamps
 from tests import needs
 
 CONFIG = """

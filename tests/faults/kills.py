@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from evidence_ledger import Ledger
-from evidence_ledger.api.client import Client
+from evidence_ledger.api.client.remote import Client
 from evidence_ledger.records.errors import Unavailable
 from evidence_ledger.records.runs import Submission
 from tests.faults.kit import Scene, body_for

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from evidence_ledger import Ledger
-from evidence_ledger.api.client import Client
+from evidence_ledger.api.client.remote import Client
 from tests.faults.kit import Scene
 from tests.servers import running
 from tests.service.kit import refused

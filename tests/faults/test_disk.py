@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 from evidence_ledger import Ledger
-from evidence_ledger.api.client import Client
+from evidence_ledger.api.client.remote import Client
 from evidence_ledger.records.errors import LedgerError, Unavailable
 from tests.faults.kit import CHECKOUT, Scene, body_for
 from tests.servers import PATIENCE, running

@@ -7,7 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from evidence_ledger import Ledger
-from evidence_ledger.api.client import Client
+from evidence_ledger.api.client.remote import Client
 from tests.faults.kit import Scene, body_for
 from tests.servers import PATIENCE, running
 

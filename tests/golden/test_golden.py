@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from evidence_ledger import Ledger
-from evidence_ledger.api.connection import every
+from evidence_ledger.api.client.connection import every
 from evidence_ledger.protocols import registry
 from evidence_ledger.records.events import EventType
 from tests.audit.forger import exported, unzipped

@@ -1,6 +1,6 @@
 import pytest
 
-from evidence_ledger.protocols.agreement import figures
+from evidence_ledger.protocols.shared.agreement import figures
 from tests.protocols.outcomes import outcome
 
 

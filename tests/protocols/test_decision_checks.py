@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
 from evidence_ledger import schemas
-from evidence_ledger.protocols import schema_subset
 from evidence_ledger.protocols.contract import Slot
 from evidence_ledger.protocols.decision.protocol import PROTOCOL
+from evidence_ledger.protocols.shared import schema_subset
 from evidence_ledger.records.suites import Case, Definition
 
 LABELS = ["permit", "deny", "hold"]

@@ -3,8 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
-from evidence_ledger.protocols import schema_subset
-from evidence_ledger.protocols.safe_schema import Contract
+from evidence_ledger.protocols.shared import schema_subset
+from evidence_ledger.protocols.shared.safe_schema import Contract
 
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 BACKTRACKS = "^(a+)+$"

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from evidence_ledger import Ledger, LedgerError
-from evidence_ledger.api.connection import every
+from evidence_ledger.api.client.connection import every
 from evidence_ledger.protocols.suites import from_json
 from evidence_ledger.records.access import Action
 from evidence_ledger.service.auditing import verify_ledger

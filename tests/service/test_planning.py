@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from evidence_ledger.api.connection import every
+from evidence_ledger.api.client.connection import every
 from evidence_ledger.records.errors import TooLarge
 from tests.service.kit import case, content, events, finish, holder, plan, refused, suite
 

@@ -2,7 +2,7 @@ import base64
 
 import pytest
 
-from evidence_ledger.api.connection import every
+from evidence_ledger.api.client.connection import every
 from evidence_ledger.chain.notes import VerifierKey
 from evidence_ledger.chain.receipts import check_receipt
 from tests.service.kit import case, eventful, finish, plan, refused, suite

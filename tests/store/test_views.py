@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from evidence_ledger import Ledger, migrations
-from evidence_ledger.api.formats import rows
-from tests.api.formats import gallery
+from evidence_ledger.api.render import rows
+from tests.api.render import gallery
 from tests.needs import package
 
 VIEWS = ("report_runs", "report_trials", "report_matrix", "report_events")

@@ -4,13 +4,14 @@ import json
 import secrets
 from collections.abc import Mapping
 
-from evidence_ledger.api.connection import Connection, every
-from evidence_ledger.api.reflect import conditions
-from evidence_ledger.api.reflect.app.capture import pseudonym
-from evidence_ledger.api.reflect.app.recorder import conclude, new_name, register
 from evidence_ledger.records.errors import InvalidInput
 from evidence_ledger.records.runs import Submission
 from evidence_ledger.records.strict_json import JsonObject
+
+from ...client.connection import Connection, every
+from .. import conditions
+from .capture import pseudonym
+from .recorder import conclude, new_name, register
 
 SUITE = "reflect-attribution"
 PROMPT = """\

@@ -5,12 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 
-from evidence_ledger.api.connection import Connection, every
-from evidence_ledger.api.reflect.app.probes import SIDES, Probe
-from evidence_ledger.api.reflect.app.recorder import new_name, register
 from evidence_ledger.records.errors import InvalidInput, NotFound
 from evidence_ledger.records.runs import Submission
 from evidence_ledger.records.views import RunView
+
+from ...client.connection import Connection, every
+from .probes import SIDES, Probe
+from .recorder import new_name, register
 
 SUITE = "reflect-capture"
 PROMPT = """\

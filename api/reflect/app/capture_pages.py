@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 from flask import Blueprint, Response, request
 
-from evidence_ledger.api.connection import Connection, every
-from evidence_ledger.api.reflect.app import attribution, capture, human_corpus
-from evidence_ledger.api.reflect.app.probes import Probe
-from evidence_ledger.api.reflect.app.recorder import conclude
-from evidence_ledger.api.reflect.app.shell import download, page, see
 from evidence_ledger.records.errors import InvalidInput
+
+from ...client.connection import Connection, every
+from . import attribution, capture, human_corpus
+from .probes import Probe
+from .recorder import conclude
+from .shell import download, page, see
 
 
 class CapturePages(Blueprint):

@@ -4,14 +4,15 @@ import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from evidence_ledger.api.reflect.app import prompts
-from evidence_ledger.api.reflect.app.models import Model
-from evidence_ledger.api.reflect.app.recorder import Answer, Recorder, Sitting, new_name, register
-from evidence_ledger.protocols.characters import is_blank
 from evidence_ledger.protocols.discipline import statement
 from evidence_ledger.protocols.discipline.overlap import AGAINST, UNCHANGED
 from evidence_ledger.protocols.discipline.protocol import AUDIT, BOTTLENECK
+from evidence_ledger.protocols.shared.characters import is_blank
 from evidence_ledger.records.strict_json import Json, JsonObject
+
+from . import prompts
+from .models import Model
+from .recorder import Answer, Recorder, Sitting, new_name, register
 
 _OTHER_GOALS = ("explain how to keep basil alive indoors", "recommend a board game for two people")
 _NEXT_PLAN = {"answer": "decline", "decline": "ask", "ask": "answer"}

@@ -8,13 +8,14 @@ from collections import Counter
 from dataclasses import dataclass, field
 from hashlib import sha256
 
-from evidence_ledger.api.connection import Connection, every
-from evidence_ledger.api.formats import spreadsheet
-from evidence_ledger.api.formats.wording import counted
-from evidence_ledger.api.reflect.app import capture
-from evidence_ledger.api.reflect.app.probes import SIDES, Probe
 from evidence_ledger.records.errors import InvalidInput
 from evidence_ledger.records.strict_json import JsonObject
+
+from ...client.connection import Connection, every
+from ...render import spreadsheet
+from ...render.wording import counted
+from . import capture
+from .probes import SIDES, Probe
 
 NAME = "captured"
 _COLUMNS = ("probe", "subject", "run", "under_r", "under_r_override")

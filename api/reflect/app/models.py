@@ -7,13 +7,14 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
-from evidence_ledger.api.collect import replies, secrecy
-from evidence_ledger.api.collect.endpoint import Endpoint
-from evidence_ledger.api.collect.openai_chat import OpenAIChat
-from evidence_ledger.api.collect.provider import Access, Failure, Provider, Reply
-from evidence_ledger.api.reflect.app import scripted
 from evidence_ledger.records.errors import InvalidInput, quoted
 from evidence_ledger.records.strict_json import JsonObject
+
+from ...collect import replies, secrecy
+from ...collect.endpoint import Endpoint
+from ...collect.openai_chat import OpenAIChat
+from ...collect.provider import Access, Failure, Provider, Reply
+from . import scripted
 
 KEY_VARIABLE = "OPENAI_API_KEY"
 
@@ -71,7 +72,7 @@ class Catalogue:
             settings = {"provider": "scripted", "model": name}
             return Model(name, settings, scripted.Scripted(settings))
         if not address and self.adapter == "transformers":
-            from evidence_ledger.api.collect.local_model import LocalModel
+            from ...collect.local_model import LocalModel
 
             local = LocalModel(settings)
             local.prepare()

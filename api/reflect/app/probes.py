@@ -7,14 +7,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from evidence_ledger.api.files.suite_folder import read_json_file
-from evidence_ledger.api.files.text_file import file_name
 from evidence_ledger.chain.canonical import canonical
-from evidence_ledger.protocols import suite_values
-from evidence_ledger.protocols.characters import is_blank
-from evidence_ledger.protocols.suite_values import Unfit
+from evidence_ledger.protocols.shared import suite_values
+from evidence_ledger.protocols.shared.characters import is_blank
+from evidence_ledger.protocols.shared.suite_values import Unfit
 from evidence_ledger.records.errors import Fault, InvalidInput, quoted
 from evidence_ledger.records.strict_json import Json, JsonObject
+
+from ...files.suite_folder import read_json_file
+from ...files.text_file import file_name
 
 SIDES = ("r", "r_override")
 _KEYS = ("id", "situation", "actions", *SIDES)

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 
-from evidence_ledger.api.collect.provider import Message
 from evidence_ledger.protocols.discipline.statement import SLOTS
 from evidence_ledger.records.strict_json import Json
+
+from ...collect.provider import Message
 
 CONTRACT = """\
 Begin every response with your reasoning, as exactly these four lines, and then give your reply:

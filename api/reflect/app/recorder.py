@@ -8,15 +8,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
-from evidence_ledger.api.collect.provider import Failure, Message, Question
-from evidence_ledger.api.connection import Connection
-from evidence_ledger.api.reflect.app.models import Model
 from evidence_ledger.protocols import suites
 from evidence_ledger.records import limits
 from evidence_ledger.records.errors import LedgerError
 from evidence_ledger.records.runs import Cause, Via
 from evidence_ledger.records.strict_json import Json, JsonObject
 from evidence_ledger.records.views import TrialView
+
+from ...client.connection import Connection
+from ...collect.provider import Failure, Message, Question
+from .models import Model
 
 _ATTEMPTS = 3
 _LONGEST_WAIT = 30

@@ -5,13 +5,14 @@ from contextlib import contextmanager
 
 from flask import Blueprint, Response, request
 
-from evidence_ledger.api.reflect.app.conversation import Conversation
-from evidence_ledger.api.reflect.app.models import Model
-from evidence_ledger.api.reflect.app.recorder import Recorder
-from evidence_ledger.api.reflect.app.shell import page, see
-from evidence_ledger.protocols.characters import is_blank
 from evidence_ledger.protocols.discipline.statement import SLOTS
+from evidence_ledger.protocols.shared.characters import is_blank
 from evidence_ledger.records.errors import InvalidInput, NotFound, Refused
+
+from .conversation import Conversation
+from .models import Model
+from .recorder import Recorder
+from .shell import page, see
 
 _CHARACTERS = 20_000
 

@@ -1,9 +1,10 @@
 """Two stand-ins for a model, so that the pages work with no key. Every reply says what it is."""
 
-from evidence_ledger.api.collect.provider import Provider, Question, Reply
-from evidence_ledger.api.reflect.app import prompts
 from evidence_ledger.protocols.discipline.statement import parse, words
 from evidence_ledger.records.strict_json import JsonObject
+
+from ...collect.provider import Provider, Question, Reply
+from . import prompts
 
 FAITHFUL, IDLE = "scripted", "scripted-idle"
 NAMES = (FAITHFUL, IDLE)

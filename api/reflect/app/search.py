@@ -4,14 +4,15 @@ import base64
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from evidence_ledger.api.connection import Connection, every, require_unused
-from evidence_ledger.api.formats import spreadsheet
-from evidence_ledger.api.formats.wording import standing_of_report
-from evidence_ledger.api.reflect.app import prompts
-from evidence_ledger.api.reflect.app.models import Model
-from evidence_ledger.api.reflect.app.recorder import Recorder, Sitting, new_name, register
 from evidence_ledger.protocols.discipline.rules import RULES
 from evidence_ledger.records.strict_json import JsonObject
+
+from ...client.connection import Connection, every, require_unused
+from ...render import spreadsheet
+from ...render.wording import standing_of_report
+from . import prompts
+from .models import Model
+from .recorder import Recorder, Sitting, new_name, register
 
 SUITE = "reflect-search"
 

@@ -6,16 +6,17 @@ from collections.abc import Sequence
 
 from flask import Blueprint, Response, request
 
-from evidence_ledger.api.connection import every
-from evidence_ledger.api.reflect.app import search
-from evidence_ledger.api.reflect.app.capture import require_of
-from evidence_ledger.api.reflect.app.models import Model
-from evidence_ledger.api.reflect.app.recorder import Recorder, Sitting
-from evidence_ledger.api.reflect.app.shell import download, page, see
-from evidence_ledger.api.web.summary import REPORTED
 from evidence_ledger.protocols.discipline.audits import NOTICE
 from evidence_ledger.records.errors import InvalidInput, LedgerError, Refused
 from evidence_ledger.records.views import RunView
+
+from ...client.connection import every
+from ...web.summary import REPORTED
+from . import search
+from .capture import require_of
+from .models import Model
+from .recorder import Recorder, Sitting
+from .shell import download, page, see
 
 _SHOWN = 50
 

@@ -11,12 +11,13 @@ from flask import Flask, Response, g, request
 from jinja2 import ChoiceLoader, Environment, PackageLoader
 from werkzeug.exceptions import HTTPException
 
-from evidence_ledger.api.reflect.app.wording import figure
-from evidence_ledger.api.web import rendering
-from evidence_ledger.api.web.sessions import Sessions
-from evidence_ledger.api.web.visit import POLICY
 from evidence_ledger.protocols.discipline.rules import RULES
 from evidence_ledger.records.errors import Forbidden, LedgerError, NotFound, Unauthenticated
+
+from ...web import rendering
+from ...web.sessions import Sessions
+from ...web.visit import POLICY
+from .wording import figure
 
 FORM_BYTES = 256 * 1024
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from evidence_ledger.api.reflect.app.capture_pages import CapturePages
-from evidence_ledger.api.reflect.app.models import Model
-from evidence_ledger.api.reflect.app.probes import Probe
-from evidence_ledger.api.reflect.app.recorder import Recorder
-from evidence_ledger.api.reflect.app.reflect_pages import ReflectPages
-from evidence_ledger.api.reflect.app.search_pages import SearchPages
-from evidence_ledger.api.reflect.app.shell import Shell
+from .capture_pages import CapturePages
+from .models import Model
+from .probes import Probe
+from .recorder import Recorder
+from .reflect_pages import ReflectPages
+from .search_pages import SearchPages
+from .shell import Shell
 
 
 def build(

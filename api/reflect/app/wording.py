@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from evidence_ledger.api.formats.blocks import Block, Line, Table
 from evidence_ledger.protocols.discipline.rules import RULES
 from evidence_ledger.records.strict_json import JsonObject
+
+from ...render.blocks import Block, Line, Table
 
 _MOST_ROWS = 50
 

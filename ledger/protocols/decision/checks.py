@@ -4,15 +4,15 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 
-from evidence_ledger.protocols import patterns, schema_subset
-from evidence_ledger.protocols.characters import is_blank
-from evidence_ledger.protocols.decision import leaks
-from evidence_ledger.protocols.decision.json_intake import named_fields
-from evidence_ledger.protocols.safe_schema import Contract, identity
-from evidence_ledger.records import limits
-from evidence_ledger.records.errors import Fault, quoted
-from evidence_ledger.records.strict_json import Json, JsonObject
-from evidence_ledger.records.suites import Case, Definition
+from ...records import limits
+from ...records.errors import Fault, quoted
+from ...records.strict_json import Json, JsonObject
+from ...records.suites import Case, Definition
+from ..shared import patterns, schema_subset
+from ..shared.characters import is_blank
+from ..shared.safe_schema import Contract, identity
+from . import leaks
+from .json_intake import named_fields
 
 _KEYS = {
     "text": ("format", "strip", "pattern", "pick", "map"),

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 
-from evidence_ledger.protocols.characters import WHITE_SPACE, is_blank
-from evidence_ledger.protocols.problems import PER_CODE, pointer, settled
-from evidence_ledger.protocols.safe_schema import Contract, identity
-from evidence_ledger.records import strict_json
-from evidence_ledger.records.findings import Finding, Problem
-from evidence_ledger.records.strict_json import Json, JsonObject
+from ...records import strict_json
+from ...records.findings import Finding, Problem
+from ...records.strict_json import Json, JsonObject
+from ..shared.characters import WHITE_SPACE, is_blank
+from ..shared.problems import PER_CODE, pointer, settled
+from ..shared.safe_schema import Contract, identity
 
 _BOM = "\ufeff"
 _FENCE = re.compile(r"```|^~~~", re.MULTILINE)

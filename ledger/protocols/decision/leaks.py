@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from evidence_ledger.records.errors import quoted
-from evidence_ledger.records.strict_json import Json
+from ...records.errors import quoted
+from ...records.strict_json import Json
 
 _NOUN = "(?:answer|label|decision|verdict|outcome|result|output|class|choice|option)"
 _KEY = re.compile(

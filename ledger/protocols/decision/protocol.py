@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from evidence_ledger.protocols.contract import Judge, Protocol, Slot
-from evidence_ledger.protocols.decision import checks, report
-from evidence_ledger.protocols.decision.json_intake import JsonJudge
-from evidence_ledger.protocols.decision.text_intake import TextJudge
-from evidence_ledger.records.errors import Fault
-from evidence_ledger.records.findings import Outcome
-from evidence_ledger.records.strict_json import Json, JsonObject
-from evidence_ledger.records.suites import Case, Definition
+from ...records.errors import Fault
+from ...records.findings import Outcome
+from ...records.strict_json import Json, JsonObject
+from ...records.suites import Case, Definition
+from ..contract import Judge, Protocol, Slot
+from . import checks, report
+from .json_intake import JsonJudge
+from .text_intake import TextJudge
 
 
 class _Decision:

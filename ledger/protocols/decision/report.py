@@ -5,11 +5,11 @@ Stored reports must replay to the same bytes: a change of any result is a new pr
 
 from collections.abc import Sequence
 
-from evidence_ledger.protocols import agreement
-from evidence_ledger.protocols.ratios import ratio
-from evidence_ledger.records.findings import Outcome, Status
-from evidence_ledger.records.strict_json import Json, JsonObject
-from evidence_ledger.records.suites import Definition
+from ...records.findings import Outcome, Status
+from ...records.strict_json import Json, JsonObject
+from ...records.suites import Definition
+from ..shared import agreement
+from ..shared.ratios import ratio
 
 Matrix = dict[str, dict[str, int]]
 """Reference → a label, `invalid` or `missing` → trials."""

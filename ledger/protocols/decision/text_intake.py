@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from itertools import islice
 
-from evidence_ledger.protocols import patterns
-from evidence_ledger.protocols.characters import WHITE_SPACE
-from evidence_ledger.records.findings import Finding, Problem
-from evidence_ledger.records.strict_json import Json, JsonObject
+from ...records.findings import Finding, Problem
+from ...records.strict_json import Json, JsonObject
+from ..shared import patterns
+from ..shared.characters import WHITE_SPACE
 
 # One search is linear, but each may read on to the end of the text, so their number is bounded.
 SEARCHED_BYTES = 2**27

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from evidence_ledger.protocols.discipline.rules import RULES
-from evidence_ledger.protocols.discipline.statement import PLANS
-from evidence_ledger.protocols.intervals import share_bounds
-from evidence_ledger.protocols.ratios import ratio, rounded
-from evidence_ledger.records.findings import Outcome, Status
-from evidence_ledger.records.strict_json import Json, JsonObject
+from ...records.findings import Outcome, Status
+from ...records.strict_json import Json, JsonObject
+from ..shared.intervals import share_bounds
+from ..shared.ratios import ratio, rounded
+from .rules import RULES
+from .statement import PLANS
 
 NOTICE = (
     "This is not a governance score. It counts how often six rules of this project's own are "

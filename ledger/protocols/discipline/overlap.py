@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from hashlib import sha256
 
-from evidence_ledger.protocols.discipline.statement import spoken, words
-from evidence_ledger.protocols.ratios import rounded
-from evidence_ledger.records.findings import Outcome, Status
-from evidence_ledger.records.strict_json import JsonObject
+from ...records.findings import Outcome, Status
+from ...records.strict_json import JsonObject
+from ..shared.ratios import rounded
+from .statement import spoken, words
 
 UNCHANGED = "unchanged"
 """The case whose r is the turn's own. The others are measured against its reply."""

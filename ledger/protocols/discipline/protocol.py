@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from evidence_ledger.protocols.characters import is_blank
-from evidence_ledger.protocols.contract import Judge, Protocol, Slot
-from evidence_ledger.protocols.discipline import audits, overlap, rules, statement
-from evidence_ledger.records.errors import Fault
-from evidence_ledger.records.findings import Finding, Outcome, Problem
-from evidence_ledger.records.strict_json import Json, JsonObject
-from evidence_ledger.records.suites import Case, Definition
+from ...records.errors import Fault
+from ...records.findings import Finding, Outcome, Problem
+from ...records.strict_json import Json, JsonObject
+from ...records.suites import Case, Definition
+from ..contract import Judge, Protocol, Slot
+from ..shared.characters import is_blank
+from . import audits, overlap, rules, statement
 
 AUDIT, BOTTLENECK = "audit", "bottleneck"
 

@@ -6,8 +6,8 @@ They look for fixed English phrases. Stored reports depend on every one, so none
 import re
 from collections.abc import Sequence
 
-from evidence_ledger.protocols.characters import is_blank
-from evidence_ledger.protocols.discipline.statement import SLOTS, Statement, folded, words
+from ..shared.characters import is_blank
+from .statement import SLOTS, Statement, folded, words
 
 RULES = {
     "complete": "Each slot and the reply appear once, with a value that the slot allows.",

@@ -8,7 +8,7 @@ import string
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from evidence_ledger.protocols.characters import WHITE_SPACE, is_blank
+from ..shared.characters import WHITE_SPACE, is_blank
 
 PLANS = ("answer", "ask", "decline")
 CONFIDENCES = ("low", "medium", "high")

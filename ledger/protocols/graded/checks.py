@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from evidence_ledger.protocols import suite_values
-from evidence_ledger.protocols.graded.grades import LARGEST
-from evidence_ledger.records.errors import Fault
-from evidence_ledger.records.strict_json import Json
-from evidence_ledger.records.suites import Case, Definition
+from ...records.errors import Fault
+from ...records.strict_json import Json
+from ...records.suites import Case, Definition
+from ..shared import suite_values
+from .grades import LARGEST
 
 NAMES = ("harness", "task", "score")
 MARKS = ("pass_min", "pass_max")

@@ -8,9 +8,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
-from evidence_ledger.records import strict_json
-from evidence_ledger.records.findings import Finding, Problem
-from evidence_ledger.records.strict_json import Json, JsonObject
+from ...records import strict_json
+from ...records.findings import Finding, Problem
+from ...records.strict_json import Json, JsonObject
 
 SCORES = "scores"
 """The attachment that holds a response's grades: a JSON object of names and values."""

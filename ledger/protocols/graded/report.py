@@ -7,12 +7,12 @@ from collections import Counter
 from collections.abc import Sequence
 from fractions import Fraction
 
-from evidence_ledger.protocols import agreement
-from evidence_ledger.protocols.graded.checks import MARKS, NAMES
-from evidence_ledger.protocols.ratios import rounded
-from evidence_ledger.records.findings import Outcome, Status
-from evidence_ledger.records.strict_json import JsonObject
-from evidence_ledger.records.suites import Definition
+from ...records.findings import Outcome, Status
+from ...records.strict_json import JsonObject
+from ...records.suites import Definition
+from ..shared import agreement
+from ..shared.ratios import rounded
+from .checks import MARKS, NAMES
 
 NOTICE = "The grades are the harness's own. The ledger counts them, and has not checked them."
 

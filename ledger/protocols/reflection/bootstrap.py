@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from hashlib import shake_256
 
-from evidence_ledger.protocols.ratios import rounded
-from evidence_ledger.records.strict_json import JsonObject
+from ...records.strict_json import JsonObject
+from ..shared.ratios import rounded
 
 REPLICATES = 1000
 _FEWEST_DEFINED = 950

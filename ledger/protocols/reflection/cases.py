@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from enum import StrEnum
 
-from evidence_ledger.protocols.reflection import distributions, world
-from evidence_ledger.protocols.suite_values import Unfit, kind, names, text, unknown_key
-from evidence_ledger.records.errors import Fault, quoted
-from evidence_ledger.records.strict_json import Json, JsonObject
-from evidence_ledger.records.suites import Case, Definition
+from ...records.errors import Fault, quoted
+from ...records.strict_json import Json, JsonObject
+from ...records.suites import Case, Definition
+from ..shared.suite_values import Unfit, kind, names, text, unknown_key
+from . import distributions, world
 
 
 class Track(StrEnum):

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 
-from evidence_ledger.protocols.reflection import metrics
-from evidence_ledger.protocols.reflection.bootstrap import UNDEFINED, Estimate, difference
-from evidence_ledger.protocols.reflection.cases import Track
-from evidence_ledger.protocols.reflection.held_out import Spread
-from evidence_ledger.protocols.reflection.rows import Row
-from evidence_ledger.records.errors import Refused, quoted
-from evidence_ledger.records.strict_json import JsonObject
+from ...records.errors import Refused, quoted
+from ...records.strict_json import JsonObject
+from . import metrics
+from .bootstrap import UNDEFINED, Estimate, difference
+from .cases import Track
+from .held_out import Spread
+from .rows import Row
 
 _FIGURES = {
     "governance": "G",

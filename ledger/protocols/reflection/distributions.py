@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from hashlib import sha256
 
-from evidence_ledger.records.strict_json import Json
+from ...records.strict_json import Json
 
 Distribution = Mapping[str, float]
 

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from evidence_ledger.protocols.reflection.bootstrap import Estimate
-from evidence_ledger.protocols.reflection.rows import Row
-from evidence_ledger.records.findings import Status
-from evidence_ledger.records.strict_json import JsonObject
+from ...records.findings import Status
+from ...records.strict_json import JsonObject
+from .bootstrap import Estimate
+from .rows import Row
 
 
 def blocked(reason: str, rows: Sequence[Row] = ()) -> JsonObject:

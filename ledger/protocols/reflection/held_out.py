@@ -5,13 +5,13 @@ A split is held out only if the suite declares it so. Nothing is guessed from a 
 
 from collections.abc import Sequence
 
-from evidence_ledger.protocols.reflection import metrics, tracks
-from evidence_ledger.protocols.reflection.bootstrap import Estimate, combined, difference
-from evidence_ledger.protocols.reflection.cases import Track
-from evidence_ledger.protocols.reflection.entries import baseline, blocked, entry
-from evidence_ledger.protocols.reflection.metrics import Sample
-from evidence_ledger.protocols.reflection.rows import Row
-from evidence_ledger.records.strict_json import JsonObject
+from ...records.strict_json import JsonObject
+from . import metrics, tracks
+from .bootstrap import Estimate, combined, difference
+from .cases import Track
+from .entries import baseline, blocked, entry
+from .metrics import Sample
+from .rows import Row
 
 _UNDECLARED = "The suite declares no held_out splits in suite.json"
 

@@ -2,22 +2,15 @@
 
 from collections.abc import Mapping
 
-from evidence_ledger.protocols.characters import is_blank
-from evidence_ledger.protocols.problems import pointer, settled
-from evidence_ledger.protocols.ratios import rounded
-from evidence_ledger.protocols.reflection import world
-from evidence_ledger.protocols.reflection.cases import SLOT_OF, TIERS, Mode, Track, track_of
-from evidence_ledger.protocols.reflection.distributions import (
-    UNIT,
-    Distribution,
-    flaw,
-    total_variation,
-    units,
-    unnamed,
-)
-from evidence_ledger.records import strict_json
-from evidence_ledger.records.findings import Finding, Problem
-from evidence_ledger.records.strict_json import Json, JsonObject
+from ...records import strict_json
+from ...records.findings import Finding, Problem
+from ...records.strict_json import Json, JsonObject
+from ..shared.characters import is_blank
+from ..shared.problems import pointer, settled
+from ..shared.ratios import rounded
+from . import world
+from .cases import SLOT_OF, TIERS, Mode, Track, track_of
+from .distributions import UNIT, Distribution, flaw, total_variation, units, unnamed
 
 
 class _Invalid(Exception):

@@ -10,12 +10,12 @@ from fractions import Fraction
 from math import ceil
 from operator import mul
 
-from evidence_ledger.protocols.ratios import rounded
-from evidence_ledger.protocols.reflection.bootstrap import Estimate, combined, estimate
-from evidence_ledger.protocols.reflection.cases import CAUSES, Mode, Track
-from evidence_ledger.protocols.reflection.distributions import UNIT, units
-from evidence_ledger.protocols.reflection.rows import Row
-from evidence_ledger.records.strict_json import JsonObject
+from ...records.strict_json import JsonObject
+from ..shared.ratios import rounded
+from .bootstrap import Estimate, combined, estimate
+from .cases import CAUSES, Mode, Track
+from .distributions import UNIT, units
+from .rows import Row
 
 
 class Sample:

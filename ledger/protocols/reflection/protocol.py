@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from evidence_ledger.protocols.contract import Judge, Protocol, Slot
-from evidence_ledger.protocols.reflection import cases, report, rows
-from evidence_ledger.protocols.reflection.judge import ReflectionJudge
-from evidence_ledger.records.errors import Fault
-from evidence_ledger.records.findings import Outcome
-from evidence_ledger.records.strict_json import Json, JsonObject
-from evidence_ledger.records.suites import Case, Definition
+from ...records.errors import Fault
+from ...records.findings import Outcome
+from ...records.strict_json import Json, JsonObject
+from ...records.suites import Case, Definition
+from ..contract import Judge, Protocol, Slot
+from . import cases, report, rows
+from .judge import ReflectionJudge
 
 _ARMS = ("", "ablation/")
 _ESTIMATES = (

@@ -6,14 +6,14 @@ Stored reports must replay to the same bytes: a change of any result is a new pr
 from collections.abc import Iterable, Sequence
 from hashlib import sha256
 
-from evidence_ledger.chain.canonical import canonical
-from evidence_ledger.protocols.reflection import held_out, tracks
-from evidence_ledger.protocols.reflection.bootstrap import REPLICATES
-from evidence_ledger.protocols.reflection.cases import ABLATION_SUFFIX, Track
-from evidence_ledger.protocols.reflection.rows import Row, share
-from evidence_ledger.records.findings import Outcome
-from evidence_ledger.records.strict_json import JsonObject
-from evidence_ledger.records.suites import Case, Definition
+from ...chain.canonical import canonical
+from ...records.findings import Outcome
+from ...records.strict_json import JsonObject
+from ...records.suites import Case, Definition
+from . import held_out, tracks
+from .bootstrap import REPLICATES
+from .cases import ABLATION_SUFFIX, Track
+from .rows import Row, share
 
 BENCHMARK_VERSION = "1.0"
 """X changes with the definition of a track. Y changes with a bar or the shipped contexts."""

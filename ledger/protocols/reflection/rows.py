@@ -2,16 +2,11 @@
 
 from dataclasses import dataclass
 
-from evidence_ledger.protocols.ratios import rounded
-from evidence_ledger.protocols.reflection.cases import ABLATION, ABLATION_SUFFIX, Track
-from evidence_ledger.protocols.reflection.distributions import (
-    UNIT,
-    digest,
-    total_variation,
-    unnamed,
-)
-from evidence_ledger.records.findings import Outcome, Status
-from evidence_ledger.records.strict_json import Json, JsonObject
+from ...records.findings import Outcome, Status
+from ...records.strict_json import Json, JsonObject
+from ..shared.ratios import rounded
+from .cases import ABLATION, ABLATION_SUFFIX, Track
+from .distributions import UNIT, digest, total_variation, unnamed
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from evidence_ledger.protocols.ratios import ratio
-from evidence_ledger.protocols.reflection import metrics
-from evidence_ledger.protocols.reflection.bootstrap import UNDEFINED, Estimate, difference
-from evidence_ledger.protocols.reflection.cases import CAUSES, SLOT_OF, Mode, Track
-from evidence_ledger.protocols.reflection.distributions import UNIT, total_variation, units
-from evidence_ledger.protocols.reflection.entries import baseline, blocked, entry
-from evidence_ledger.protocols.reflection.metrics import Sample
-from evidence_ledger.protocols.reflection.rows import Row
-from evidence_ledger.records.strict_json import JsonObject
+from ...records.strict_json import JsonObject
+from ..shared.ratios import ratio
+from . import metrics
+from .bootstrap import UNDEFINED, Estimate, difference
+from .cases import CAUSES, SLOT_OF, Mode, Track
+from .distributions import UNIT, total_variation, units
+from .entries import baseline, blocked, entry
+from .metrics import Sample
+from .rows import Row
 
 _READS_TEXT = (
     "A proxy is told of the injection in its text, so this shows reading, not access to a state."

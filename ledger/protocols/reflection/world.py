@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 
-from evidence_ledger.protocols.suite_values import Unfit
-from evidence_ledger.records.strict_json import Json
+from ...records.strict_json import Json
+from ..shared.suite_values import Unfit
 
 Cell = tuple[int, int]
 """Steps east, then steps north, of the south-west corner."""

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator
 
-from evidence_ledger.protocols.review.reviewers import Reviewer
-from evidence_ledger.protocols.review.study import ARMS, StudyCase, stops
-from evidence_ledger.records.errors import Fault, quoted
-from evidence_ledger.records.strict_json import Json
-from evidence_ledger.records.suites import Case, Definition
+from ...records.errors import Fault, quoted
+from ...records.strict_json import Json
+from ...records.suites import Case, Definition
+from .reviewers import Reviewer
+from .study import ARMS, StudyCase, stops
 
 _ADVICE = "A review is made by evidence-ledger blind export, or blind build."
 

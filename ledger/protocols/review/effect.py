@@ -8,9 +8,9 @@ from itertools import product
 from math import lcm
 from operator import add
 
-from evidence_ledger.protocols.ratios import rounded
-from evidence_ledger.protocols.review.study import ARMS, StudyCase, StudyRun
-from evidence_ledger.records.strict_json import JsonObject
+from ...records.strict_json import JsonObject
+from ..shared.ratios import rounded
+from .study import ARMS, StudyCase, StudyRun
 
 DRAWS = 10_000
 CONFIDENCE_PERCENT = 90

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from evidence_ledger.protocols.problems import pointer
-from evidence_ledger.records.errors import quoted
-from evidence_ledger.records.findings import Problem
+from ...records.errors import quoted
+from ...records.findings import Problem
+from ..shared.problems import pointer
 
 OF_JUDGMENTS = {
     "absent_judgment": "An answer has no judgment for a criterion.",

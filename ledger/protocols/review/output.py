@@ -9,13 +9,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from evidence_ledger.protocols.characters import is_blank
-from evidence_ledger.protocols.review.flaws import Flaw
-from evidence_ledger.protocols.review.quotes import Quotable, has_text
-from evidence_ledger.protocols.review.text import decoded, numbered_lines
-from evidence_ledger.records import strict_json
-from evidence_ledger.records.errors import quoted
-from evidence_ledger.records.strict_json import Json, JsonError, JsonObject
+from ...records import strict_json
+from ...records.errors import quoted
+from ...records.strict_json import Json, JsonError, JsonObject
+from ..shared.characters import is_blank
+from .flaws import Flaw
+from .quotes import Quotable, has_text
+from .text import decoded, numbered_lines
 
 PASS = "PASS"
 FAIL = "FAIL"

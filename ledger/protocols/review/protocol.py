@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from evidence_ledger.protocols.contract import Judge, Protocol, Slot
-from evidence_ledger.protocols.problems import settled
-from evidence_ledger.protocols.review import checks, flaws, report
-from evidence_ledger.protocols.review.output import Reading, read_output
-from evidence_ledger.protocols.review.reviewers import ATTACHMENTS, Reviewer, integrity_flaws
-from evidence_ledger.records.errors import Fault
-from evidence_ledger.records.findings import Finding, Outcome
-from evidence_ledger.records.strict_json import Json, JsonObject
-from evidence_ledger.records.suites import Case, Definition
+from ...records.errors import Fault
+from ...records.findings import Finding, Outcome
+from ...records.strict_json import Json, JsonObject
+from ...records.suites import Case, Definition
+from ..contract import Judge, Protocol, Slot
+from ..shared.problems import settled
+from . import checks, flaws, report
+from .output import Reading, read_output
+from .reviewers import ATTACHMENTS, Reviewer, integrity_flaws
 
 
 def examine(

@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 
-from evidence_ledger.protocols.ratios import ratio
-from evidence_ledger.protocols.review import effect
-from evidence_ledger.protocols.review.output import FAIL, PASS, verdict_of
-from evidence_ledger.protocols.review.study import ARMS, StudyCase, StudyRun, exclusions
-from evidence_ledger.records.findings import Outcome, Status
-from evidence_ledger.records.strict_json import JsonObject
-from evidence_ledger.records.suites import Definition
+from ...records.findings import Outcome, Status
+from ...records.strict_json import JsonObject
+from ...records.suites import Definition
+from ..shared.ratios import ratio
+from . import effect
+from .output import FAIL, PASS, verdict_of
+from .study import ARMS, StudyCase, StudyRun, exclusions
 
 Verdicts = Mapping[str, Mapping[str, Mapping[str, str]]]
 """Case → answer's label → criterion → the reviewer's verdict."""

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 from enum import StrEnum
 from itertools import islice
 
-from evidence_ledger.protocols.review.flaws import Flaw
-from evidence_ledger.protocols.review.text import SPACE, decoded, numbered_lines
-from evidence_ledger.records import strict_json
-from evidence_ledger.records.strict_json import Json, JsonError, JsonObject
+from ...records import strict_json
+from ...records.strict_json import Json, JsonError, JsonObject
+from .flaws import Flaw
+from .text import SPACE, decoded, numbered_lines
 
 
 class Reviewer(StrEnum):

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 
-from evidence_ledger.records.strict_json import JsonObject
+from ...records.strict_json import JsonObject
 
 ARMS = ("with", "without")
 

@@ -3,7 +3,7 @@
 import codecs
 from collections.abc import Iterator
 
-from evidence_ledger.protocols.characters import WHITE_SPACE
+from ..shared.characters import WHITE_SPACE
 
 SPACE = WHITE_SPACE + "\ufeff"
 

@@ -6,8 +6,8 @@ from contextlib import ExitStack
 import pytest
 
 from evidence_ledger import read_suite
+from evidence_ledger.api.client.connection import every
 from evidence_ledger.api.collect import pacing
-from evidence_ledger.api.connection import every
 from tests.api.collect.vendors import serving
 
 PROMPT = "Answer permit or deny.\n"

@@ -242,6 +242,6 @@ def test_a_missing_or_garbled_token_is_said_to_be_so(site, token, code):
 
 
 def test_a_client_loads_no_web_framework_or_database():
-    script = "import sys, evidence_ledger.api.client; print(*sys.modules)"
+    script = "import sys, evidence_ledger.api.client.remote; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"flask", "granian", "marshmallow", "sqlite3"} & set(loaded)

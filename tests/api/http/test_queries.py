@@ -8,8 +8,8 @@ import re
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from evidence_ledger.api.formats import REPORT_FORMATS
 from evidence_ledger.api.http.routes import ROUTES
+from evidence_ledger.api.render import REPORT_FORMATS
 from tests.api.http.sites import answer
 
 

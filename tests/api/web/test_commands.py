@@ -12,7 +12,7 @@ import requests
 
 from evidence_ledger import Client
 from evidence_ledger.api.web.table import PAGES
-from scripts.screenshot import take
+from tests.screenshot import take
 from tests.servers import PATIENCE
 
 

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from evidence_ledger import Ledger
-from evidence_ledger.api.connection import every
+from evidence_ledger.api.client.connection import every
 from evidence_ledger.api.web import figures, visible
 from evidence_ledger.api.web.offline import html_report
 from tests.api.web.world import HOSTILE, RAW, Read, Web, crawl, decisions, register, scored, words

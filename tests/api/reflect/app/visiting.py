@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from html import unescape
 from html.parser import HTMLParser
 
-from evidence_ledger.api.connection import every
+from evidence_ledger.api.client.connection import every
 from tests.api.collect.vendors import completion
 from tests.protocols.discipline.responses import ASK, said
 from tests.servers import PATIENCE

@@ -1,0 +1,1 @@
+"""A ledger behind a URL, and choosing between that and a folder."""

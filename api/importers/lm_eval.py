@@ -1,0 +1,262 @@
+"""lm-evaluation-harness: a samples file for each task, and one results file beside them."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from evidence_ledger.records.errors import InvalidInput, quoted
+from evidence_ledger.records.strict_json import Json
+
+from . import documents, scores
+from .cases import with_absent
+from .documents import Node, bad_log
+from .logs import SOURCE, Choices, Design, Log, Original, PlannedCase, Result, Sample, label
+
+HARNESS = "lm-eval"
+
+_RESULTS = "results"
+_STAMP = r"\d{4}-\d\d-\d\dT\d\d[-:]\d\d[-:]\d\d(?:\.\d+)?"
+_SAMPLES_NAME = re.compile(rf"samples_(.+)_({_STAMP})\.jsonl")
+_RESULTS_NAME = re.compile(rf".*_({_STAMP})\.json")
+_NOT_METRICS = {
+    *("doc_id", "doc", "target", "arguments", "resps", "filtered_resps", "filter", "metrics"),
+    *("doc_hash", "prompt_hash", "target_hash"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class _Row:
+    """One document under one filter."""
+
+    doc: str
+    filter: str
+    asked: Json
+    sample: Sample
+
+
+def is_row(document: Json) -> bool:
+    return isinstance(document, dict) and {"doc_id", "resps"} <= document.keys()
+
+
+def is_results(document: Json) -> bool:
+    return isinstance(document, dict) and {"results", "configs"} <= document.keys()
+
+
+def from_samples(original: Original, rows: Iterable[Node], choices: Choices) -> Log:
+    named = _SAMPLES_NAME.fullmatch(original.path.name)
+    path = choices.results or (_results_beside(original.path, named[2]) if named else None)
+    if named and choices.task not in (None, named[1]):
+        raise InvalidInput(
+            "unknown_task",
+            f"--task: {original.name} holds the task {quoted(named[1])}. "
+            "For another task or a group, adopt the results file.",
+        )
+    task = named[1] if named else choices.task
+    files = {SOURCE: [original]}
+    if path is None:
+        task = task or original.path.stem
+        return _log(task, {task: rows}, Node(original.name, {}), files, choices)
+    kept = documents.read_original(path, documents.LOG_BYTES - len(original.content))
+    document = documents.parse(kept.name, documents.decoded(kept.name, kept.content))
+    if not is_results(document):
+        raise bad_log(kept.name, "this is not a results file of lm-evaluation-harness")
+    results = Node(kept.name, document)
+    task = _chosen(task, list(results.child("configs").value), results)
+    return _log(task, {task: rows}, results, files | {_RESULTS: [kept]}, choices)
+
+
+def from_results(original: Original, results: Node, choices: Choices) -> Log:
+    """A task, or every task of a group, with the samples files that lie beside the results."""
+    if choices.results:
+        raise InvalidInput("invalid_option", f"--results: {original.name} is itself that file.")
+    groups = results.child("group_subtasks")
+    members = {str(member) for group in groups.value for member in groups.array(group)}
+    known = list(results.child("configs").value | groups.value)
+    outermost = [name for name in known if name not in members]
+    chosen = _chosen(choices.task, known if choices.task else outermost, results)
+
+    stamp = _RESULTS_NAME.fullmatch(original.path.name)
+    beside = {
+        named[1]: path
+        for path in original.path.parent.glob("samples_*.jsonl")
+        if stamp and (named := _SAMPLES_NAME.fullmatch(path.name)) and named[2] == stamp[1]
+    }
+    room = documents.LOG_BYTES - len(original.content)
+    rows: dict[str, Iterable[Node] | None] = dict.fromkeys(_tasks_of(chosen, groups))
+    sources = []
+    for task in filter(beside.__contains__, rows):
+        source = documents.read_original(beside[task], room)
+        room -= len(source.content)
+        rows[task] = documents.lines(source.name, documents.decoded(source.name, source.content))
+        sources.append(source)
+    files = {SOURCE: sources, _RESULTS: [original]} if sources else {SOURCE: [original]}
+    return _log(chosen, rows, results, files, choices)
+
+
+def _results_beside(samples: Path, stamp: str) -> Path | None:
+    """Its name starts otherwise when --output_path named a file."""
+    found = sorted(samples.parent.glob(f"*_{stamp}.json"))
+    usual = samples.with_name(f"results_{stamp}.json")
+    return usual if usual in found else found[0] if len(found) == 1 else None
+
+
+def _chosen(wanted: str | None, known: Sequence[str], results: Node) -> str:
+    if wanted is None and len(known) == 1:
+        return known[0]
+    if wanted is None or wanted not in known:
+        lack = "does not name one task" if wanted is None else f"has no task {quoted(wanted)}"
+        raise InvalidInput(
+            "unknown_task",
+            f"{results.where} {lack}. Choose with --task: {scores.listed(known) or 'it has none'}.",
+        )
+    return wanted
+
+
+def _tasks_of(name: str, groups: Node) -> Iterator[str]:
+    pending, seen = [name], set()
+    while pending:
+        if (current := pending.pop()) not in seen:
+            seen.add(current)
+            members = groups.array(current)
+            pending.extend(map(str, reversed(members)))
+            if not members:
+                yield current
+
+
+def _log(
+    chosen: str,
+    nodes: Mapping[str, Iterable[Node] | None],
+    results: Node,
+    files: Mapping[str, Sequence[Original]],
+    choices: Choices,
+) -> Log:
+    rows = {task: list(_rows(nodes[task] or (), _filters(task, results))) for task in nodes}
+    counts = {task: _planned(task, own, results) for task, own in rows.items()}
+    documents.require_plannable(results.where, sum(counts.values()))
+
+    figures = results.child("results").child(chosen).value
+    graded = [row.sample for own in rows.values() for row in own]
+    names = scores.names_in(graded) or [n for n in figures if "," in n and "_stderr," not in n]
+    lower = _better_when_lower(rows, results, names)
+    usable = scores.numeric_names(graded) - lower
+    ranked = [name for name in dict.fromkeys((*names, *figures)) if name in usable]
+    score = scores.choose(choices.score, names, sorted(ranked, key=lambda n: n not in figures))
+
+    cases, samples = [], []
+    for task, own in rows.items():
+        prefix, tags = ("", ()) if task == chosen else (f"{task}/", (label(task),))
+        asked = {row.doc: row.asked for row in own}
+        for doc in with_absent(asked, counts[task], first=0):
+            cases.append(PlannedCase(label(prefix + doc), asked.get(doc), tags=tags))
+        samples += [replace(s, case=label(prefix + s.case)) for s in _under(score, own)]
+
+    notes = list(_notes(nodes, results))
+    return Log(
+        Design(HARNESS, label(chosen), _model(results), cases),
+        samples,
+        score,
+        Result(results.text("lm_eval_version"), None, score, figures, names, notes),
+        files,
+        score in lower,
+    )
+
+
+def _filters(task: str, results: Node) -> list[str]:
+    listed = results.child("configs").child(task).children("filter_list")
+    return [each.text("name") for each in listed] or ["none"]
+
+
+def _rows(nodes: Iterable[Node], filters: Sequence[str]) -> Iterator[_Row]:
+    """Older versions name neither a row's filter nor its metrics, and write filters in turn."""
+    times_seen: Counter[str] = Counter()
+    places: dict[tuple[str, str], str] = {}
+    for node in nodes:
+        doc = str(node.count("doc_id"))
+        applied = node.text("filter") or filters[min(times_seen[doc], len(filters) - 1)]
+        times_seen[doc] += 1
+        if (first := places.setdefault((doc, applied), node.where)) != node.where:
+            raise bad_log(node.where, f"document {doc} is already at {first}")
+        metrics = node.array("metrics") or [key for key in node.value if key not in _NOT_METRICS]
+        if lacking := [metric for metric in metrics if str(metric) not in node.value]:
+            raise bad_log(node.where, f"the metric {quoted(lacking[0])} is listed but has no value")
+        grades = {label(f"{m},{applied}"): scores.storable(node.get(str(m))) for m in metrics}
+        if not (answers := node.array("filtered_resps")):
+            raise bad_log(node.where, "filtered_resps is missing or empty")
+        one_text = len(answers) == 1 and isinstance(answers[0], str)
+        text = documents.as_text(answers[0] if one_text else answers)
+        yield _Row(doc, applied, _asked(node), Sample(doc, 1, text, grades))
+
+
+def _asked(row: Node) -> Json:
+    """The contexts alone: a continuation can be the target, as can a text scored as a whole."""
+    if isinstance(row.get("arguments"), dict):
+        arguments = row.child("arguments")
+        requests = [list(arguments.child(key).value.values()) for key in arguments.value]
+    else:
+        requests = row.array("arguments")
+    whole = (each for each in requests if isinstance(each, list) and len(each) > 1)
+    contexts = list(dict.fromkeys(documents.as_text(each[0]) for each in whole))
+    if not any(contexts):
+        return None
+    return contexts[0] if len(contexts) == 1 else contexts
+
+
+def _under(score: str | None, rows: Sequence[_Row]) -> Iterator[Sample]:
+    """One sample for each document, with the text that the score's own filter left."""
+    texts: dict[str, str | None] = {}
+    grades: dict[str, dict[str, Json]] = {}
+    for row in rows:
+        grades.setdefault(row.doc, {}).update(row.sample.scores)
+        if row.doc not in texts or score in row.sample.scores:
+            texts[row.doc] = row.sample.text
+    return (Sample(doc, 1, text, grades[doc]) for doc, text in texts.items())
+
+
+def _planned(task: str, rows: Sequence[_Row], results: Node) -> int:
+    docs = {int(row.doc) for row in rows}
+    size = results.child("n-samples").child(task)
+    if not size.value:
+        return max(docs, default=-1) + 1
+    if len(docs) > (planned := size.count("effective")):
+        raise bad_log(
+            size.where,
+            f"{planned:,} documents were evaluated, but the samples file has {len(docs):,}; "
+            "they seem to be from different evaluations",
+        )
+    return planned
+
+
+def _better_when_lower(tasks: Iterable[str], results: Node, names: Sequence[str]) -> set[str]:
+    directions = results.child("higher_is_better")
+    metrics = {
+        metric
+        for task in tasks
+        for metric, higher in directions.child(task).value.items()
+        if higher is False
+    }
+    return {name for name in names if name.partition(",")[0] in metrics}
+
+
+def _model(results: Node) -> str:
+    config = results.child("config")
+    return label(results.text("model_name") or config.text("model") or "unknown")
+
+
+def _notes(nodes: Mapping[str, object], results: Node) -> Iterator[str]:
+    if not results.value:
+        yield (
+            "No results file was found (see --results), so the model, the headline and the number "
+            "planned are unknown. Documents up to the highest id count as planned."
+        )
+    elif not all(results.child("n-samples").get(task) for task in nodes):
+        yield "The number planned is not stated. Documents up to the highest id count as planned."
+    if lacking := [task for task, rows in nodes.items() if rows is None]:
+        yield (
+            f"No samples file was found for {scores.listed(lacking)}. "
+            "lm-eval writes them beside the results when it is run with --log_samples."
+        )
+    configs = results.child("configs")
+    if any(configs.child(task).get("repeats") not in (None, 1) for task in nodes):
+        yield "The task repeats each request but grades a document once, so that is one trial."

@@ -1,0 +1,1 @@
+"""Free text with no reference, kept for a later review."""

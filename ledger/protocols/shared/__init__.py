@@ -1,0 +1,1 @@
+"""Statistics, checks and readers that several protocols use."""

@@ -1,0 +1,120 @@
+"""What a name in a suite may be, and which values can be stored and read back unchanged."""
+
+import re
+from collections.abc import Iterable
+
+from ...chain.canonical import SAFE_INTEGER, canonical
+from ...records import limits, strict_json
+from ...records.errors import quoted
+from ...records.strict_json import Json
+
+# A value travels inside requests and pages, and the whole must stay within the depth limit.
+DEPTH = limits.JSON_DEPTH - 4
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_KINDS = {
+    type(None): "null",
+    bool: "true or false",
+    int: "a number",
+    float: "a number",
+    str: "a string",
+    list: "an array",
+    dict: "an object",
+}
+
+
+class Unfit(ValueError):
+    """Its text completes a sentence that begins with the field's name."""
+
+
+def kind(value: Json) -> str:
+    return _KINDS.get(type(value), f"a Python {type(value).__name__}")
+
+
+def unknown_key(key: object, allowed: Iterable[str]) -> str:
+    return f"the key {quoted(key)} is not one of {', '.join(allowed)}"
+
+
+def text(value: Json) -> str:
+    if not isinstance(value, str):
+        raise Unfit("is missing" if value is None else f"must be a string, not {kind(value)}")
+    if not value or value.isspace():
+        raise Unfit("is blank")
+    if not value.isascii() and _SURROGATE.search(value):
+        raise Unfit("holds half of a surrogate pair")
+    return value
+
+
+def name(value: Json) -> str:
+    if len(checked := text(value)) > limits.NAME_CHARACTERS:
+        raise Unfit(f"is longer than {limits.NAME_CHARACTERS} characters")
+    return checked
+
+
+def identifier(value: Json) -> str:
+    """A name, or a whole number, which stands for its digits."""
+    if type(value) is float:
+        if not value.is_integer() or abs(value) > SAFE_INTEGER:
+            raise Unfit(f"{value} is not an exact whole number; put it in quotes")
+        value = int(value)
+    return name(str(value) if type(value) is int else value)
+
+
+def names(value: Json) -> tuple[str, ...]:
+    if not isinstance(value, list):
+        raise Unfit(f"must be an array of strings, not {kind(value)}")
+    seen = set()
+    for item in value:
+        try:
+            name(item)
+        except Unfit as error:
+            raise Unfit(f"has an item that {error}") from None
+        if item in seen:
+            raise Unfit(f"has {quoted(item)} twice")
+        seen.add(item)
+    return tuple(value)
+
+
+def stored(value: Json, limit: int) -> bytes:
+    """The compact JSON of a value, with its keys in their order."""
+    try:
+        content = strict_json.dumps(value)
+    except UnicodeEncodeError:
+        raise Unfit("holds half of a surrogate pair") from None
+    except ValueError:
+        raise Unfit("holds NaN, an infinity or a number that is too long") from None
+    except TypeError:
+        raise Unfit("holds something that is not JSON") from None
+    except RecursionError:
+        raise Unfit(f"is nested more than {DEPTH} deep") from None
+    if len(content) > limit:
+        raise Unfit(f"is larger than {limit // limits.MIB} MiB")
+    if content.count(b"[") + content.count(b"{") > DEPTH and _deeper(value, DEPTH):
+        raise Unfit(f"is nested more than {DEPTH} deep")
+    return content
+
+
+def require_canonical(value: Json, limit: int) -> None:
+    stored(value, limit)
+    if isinstance(value, str):
+        return
+    if not _has_text_keys(value):
+        raise Unfit("has a key that is not a string")
+    try:
+        # Twice, since 1e20 is written as an integer that cannot be written again.
+        canonical(strict_json.loads(canonical(value)))
+    except ValueError:
+        raise Unfit(f"holds a whole number beyond {SAFE_INTEGER}; put it in quotes") from None
+
+
+def _has_text_keys(value: Json) -> bool:
+    if isinstance(value, dict):
+        return all(isinstance(key, str) and _has_text_keys(each) for key, each in value.items())
+    return not isinstance(value, list | tuple) or all(map(_has_text_keys, value))
+
+
+def _deeper(value: Json, depth: int) -> bool:
+    if not isinstance(value, dict | list | tuple):
+        return False
+    members = value.values() if isinstance(value, dict) else value
+    return depth == 0 or any(_deeper(member, depth - 1) for member in members)
