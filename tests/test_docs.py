@@ -17,9 +17,9 @@ from evidence_ledger.api.cli import cli
 from tests.needs import program
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-PRINTS_WHAT_IS_SHOWN = ("api.md", "operations.md")
+PRINTS_WHAT_IS_SHOWN = ("api.md", "limits.md")
 
 
 def blocks(page, *languages):
@@ -82,4 +82,4 @@ def test_every_link_leads_somewhere():
 
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text("utf-8")
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []

@@ -14,7 +14,7 @@ from evidence_ledger.api.collect import Question
 from tests import needs
 from tests.servers import running
 
-GUIDE = (Path(__file__).parents[3] / "docs" / "collect.md").read_text()
+GUIDE = (Path(__file__).parents[3] / "docs" / "guides" / "collect.md").read_text()
 
 
 def block(language, holding):

@@ -1,4 +1,4 @@
-"""docs/api.md and docs/operations.md are true of the server."""
+"""The manual's pages on the REST API and on limits are true of the server."""
 
 import re
 from pathlib import Path
@@ -10,8 +10,8 @@ from evidence_ledger.api.http.routes import ROUTES
 from evidence_ledger.records import limits
 from evidence_ledger.records.access import ACTIONS, Role
 
-DOCS = Path(__file__).resolve().parents[3] / "docs"
-API, OPERATIONS = ((DOCS / name).read_text("utf-8") for name in ("api.md", "operations.md"))
+DOCS = Path(__file__).resolve().parents[3] / "docs" / "reference"
+API, OPERATIONS = ((DOCS / name).read_text("utf-8") for name in ("api.md", "limits.md"))
 
 
 def blocks(page, language):
