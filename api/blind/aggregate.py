@@ -1,25 +1,21 @@
 """Reading RESULTS/aggregate-result.json. Keys that a review has no use for are ignored."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 
 from evidence_ledger.protocols.review.study import ARMS
-from evidence_ledger.protocols.review.text import decoded
 from evidence_ledger.protocols.shared.suite_values import kind
-from evidence_ledger.records import limits, strict_json
+from evidence_ledger.records import limits
 from evidence_ledger.records.errors import Fault, InvalidInput, quoted
-from evidence_ledger.records.strict_json import Json, JsonError, JsonObject
+from evidence_ledger.records.strict_json import Json, JsonObject
 
-from ..files.json_rows import advice
+from ..files import json_rows
+from ..files.text_file import Unreadable, decode
 from .packets import is_file_name, well_formed
 
 AGGREGATE = "aggregate-result.json"
-
-# A harness that cuts text short may cut a surrogate pair, and may write NaN for a cost.
-_HARMLESS = {"lone_surrogate", "non_finite_number"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,16 +80,10 @@ def read_aggregate(results: Path) -> Aggregate:
 
 
 def _parse(content: bytes) -> Json:
-    text = decoded(content)
-    if text is None:
-        raise unusable([Fault(AGGREGATE, "this is not UTF-8 text; save it as UTF-8")])
     try:
-        return strict_json.loads(text)
-    except JsonError as error:
-        if error.flaws.keys() <= _HARMLESS:
-            return json.loads(text)
-        where = f"{AGGREGATE}, line {error.line}" if error.line else AGGREGATE
-        raise unusable([Fault(where, f"{error}{advice(text)}")]) from None
+        return json_rows.document(AGGREGATE, decode(AGGREGATE, content), lenient=True)
+    except Unreadable as error:
+        raise unusable([error.fault]) from None
 
 
 def _facts(document: JsonObject) -> JsonObject:

@@ -9,12 +9,12 @@ from pathlib import Path
 from evidence_ledger.chain import merkle
 from evidence_ledger.chain.checkpoints import Checkpoint
 from evidence_ledger.chain.notes import VerifierKey, malformed
-from evidence_ledger.protocols.review.text import decoded
 from evidence_ledger.records.errors import IntegrityError, InvalidInput
 from evidence_ledger.records.events import Event, EventType
 from evidence_ledger.records.strict_json import JsonObject
 
 from ..client.connection import Connection
+from ..files.text_file import decode
 from .recorded import Review, event_of
 
 ANCHORED = "anchored"
@@ -73,7 +73,7 @@ def _note_in(given: str) -> str:
     if "\n" in given:
         text = given
     elif os.path.exists(given):
-        text = decoded(Path(given).read_bytes()) or ""
+        text = decode(given, Path(given).read_bytes(), errors="replace")
     else:
         raise InvalidInput("invalid_field", f"--checkpoint: there is no file {given}.")
     if text.lstrip().startswith("{"):

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from evidence_ledger.protocols.review.reviewers import within
-from evidence_ledger.protocols.review.text import decoded, numbered_lines
+from evidence_ledger.protocols.review.text import numbered_lines
 from evidence_ledger.records.strict_json import Json
 
 from ..files.new_files import new_file
+from ..files.text_file import decode
 from .aggregate import Attempted
 
 TRANSCRIPTS = "transcripts"
@@ -42,7 +43,7 @@ def keep(kept: Path, content: bytes) -> None:
 def names_folder(trace: bytes, folder: str) -> bool:
     """Whether a tool call or result holds the folder's name, other than inside a longer name."""
     name = re.compile(rf"{_NAME_STARTS}{re.escape(folder)}(?![\w-]|\.\w)")
-    text = decoded(trace) or trace.decode(errors="replace")
+    text = decode("trace", trace, "utf-8", errors="replace")
     return any(name.search(said) for _, line in numbered_lines(text) for said in _tool_texts(line))
 
 

@@ -1,9 +1,9 @@
-"""JSON values from the lines or the array of a file, each with its place."""
+"""Reading JSON and JSON Lines, with faults that give the line and say how to mend it."""
 
 import json
 import re
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections.abc import Iterator
+from itertools import chain, repeat
 
 from evidence_ledger.records import limits, strict_json
 from evidence_ledger.records.errors import Fault
@@ -12,10 +12,11 @@ from evidence_ledger.records.strict_json import Json, JsonError
 from .text_file import Unreadable, joined
 
 Row = tuple[str, Json]
+"""Where a value stands in its file, and the value."""
 
 BLANK = " \t\r\n\ufeff"
 
-# Whoever reads a field judges these: a response may hold half a pair, an ignored key a NaN.
+# A response may hold half a surrogate pair, and an ignored key a NaN.
 _LEFT_TO_THE_CALLER = {"lone_surrogate", "non_finite_number"}
 _SPACE = re.compile(r"[ \t\r\n]*+")
 _FINDS_THE_END = json.JSONDecoder(parse_int=str, parse_float=str)
@@ -29,7 +30,7 @@ _SLIPS = (
 
 
 def advice(text: str) -> str:
-    """What to change, if a document's syntax error is a common slip."""
+    """What to change, if the syntax error in `text` is a common slip. It continues a message."""
     try:
         _FINDS_THE_END.decode(text)
     except json.JSONDecodeError as error:
@@ -48,15 +49,15 @@ def _advice_at(text: str, position: int) -> str:
 
 
 def parse(where: str, text: str) -> Row | Fault:
+    """One row, or a fault that says how to mend it."""
     try:
-        return where, strict_json.loads(text)
-    except JsonError as error:
-        if error.flaws.keys() <= _LEFT_TO_THE_CALLER:
-            return where, json.loads(text)
-        return Fault(where, f"{error}{advice(text)}")
+        return where, document(where, text, lenient=True)
+    except Unreadable as error:
+        return Fault(where, error.fault.message)
 
 
 def parse_line(where: str, line: str) -> Row | Fault:
+    """As `parse`, for one line of JSON Lines."""
     # Files joined with `cat` have a byte order mark wherever one of them began.
     row = parse(where, line.rstrip("\r\n").lstrip("\ufeff"))
     if isinstance(row, Fault) and line.lstrip(BLANK)[:1] == "{" and line.rstrip()[-1] not in "},":
@@ -64,19 +65,41 @@ def parse_line(where: str, line: str) -> Row | Fault:
     return row
 
 
-def line_rows(name: str, lines: Iterable[str]) -> Iterator[Row | Fault]:
+def first_line(lines: Iterator[str]) -> tuple[int, str, Iterator[str]]:
+    """The number and text of the first line that is not blank, and then all the lines again."""
     for number, line in enumerate(lines, 1):
         if line.strip(BLANK):
-            yield parse_line(f"{name}, line {number}", line)
+            return number, line, chain(repeat("\n", number - 1), [line], lines)
+    return 0, "", lines
 
 
-def json_rows(name: str, opening: list[str], lines: Iterator[str]) -> Iterator[Row | Fault]:
-    """JSON Lines, an array, or indented objects, as the last of the `opening` lines shows."""
-    first = opening[-1].strip(BLANK)
-    lines = chain(opening, lines)
-    if first == "{" or first.startswith("["):
-        return _items(name, joined(name, lines, limits.SUITE_BYTES))
-    return line_rows(name, lines)
+def values(name: str, lines: Iterator[str]) -> Iterator[tuple[Row | Fault, str | None]]:
+    """Each value of JSON Lines, of an array, or of indented objects one after another.
+
+    A value of JSON Lines comes with the text of its line, and any other with None.
+    """
+    _, first, lines = first_line(lines)
+    if first.strip(BLANK) == "{" or first.lstrip(BLANK).startswith("["):
+        yield from ((row, None) for row in _items(name, joined(name, lines, limits.SUITE_BYTES)))
+        return
+    for number, line in enumerate(lines, 1):
+        if text := line.strip(BLANK):
+            yield parse_line(f"{name}, line {number}", line), text
+
+
+def json_rows(name: str, opening: list[str], lines: Iterator[str]) -> Iterator[Row | Fault]:  # SHIM
+    return (row for row, _ in values(name, chain(opening, lines)))
+
+
+def document(name: str, text: str, *, lenient: bool = False) -> Json:
+    """The one JSON value of a file, or `Unreadable`. `lenient` allows NaN and half pairs."""
+    try:
+        return strict_json.loads(text)
+    except JsonError as error:
+        if lenient and error.flaws.keys() <= _LEFT_TO_THE_CALLER:
+            return json.loads(text)
+        where = f"{name}, line {error.line}" if error.line else name
+        raise Unreadable(where, f"{error}{advice(text)}") from None
 
 
 def key_lines(text: str) -> dict[tuple[str, ...], int]:
@@ -105,6 +128,8 @@ def key_lines(text: str) -> dict[tuple[str, ...], int]:
 
 
 def _items(name: str, text: str) -> Iterator[Row | Fault]:
+    """The items of an array, or objects one after another, each with the line it starts on."""
+
     def skip(position: int) -> int:
         space = _SPACE.match(text, position)
         return space.end() if space else position

@@ -1,17 +1,20 @@
-"""Writing a file that appears whole or not at all, and never in the place of another."""
+"""Writing new files and folders: whole or not at all, and never over what exists."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import BinaryIO
 
-from evidence_ledger.records.errors import InvalidInput
+from evidence_ledger.records.errors import InvalidInput, quoted
 
 
 @contextmanager
 def new_file(path: Path) -> Iterator[BinaryIO]:
+    """A file to write to, which gets its name only once the block has ended and it is on disk."""
     if os.path.lexists(path):
         raise _taken(path)
     try:
@@ -30,6 +33,36 @@ def new_file(path: Path) -> Iterator[BinaryIO]:
         except FileExistsError:
             raise _taken(path) from None
         draft.replace(path)
+
+
+def write_new(path: Path, content: bytes) -> None:
+    """Write a new file, making its folder if need be."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with new_file(path) as file:
+        file.write(content)
+
+
+@contextmanager
+def new_folder(folder: Path) -> Iterator[Path]:
+    """Make a folder that does not exist yet. If the block fails, it is removed again."""
+    shown = quoted(folder, 300)
+    try:
+        made = list(takewhile(lambda parent: not parent.exists(), folder.parents))
+        folder.mkdir(parents=True)
+    except OSError as error:
+        if isinstance(error, FileExistsError) and Path(error.filename) == folder:
+            message = f"{shown} already exists, and nothing is overwritten. Choose a new folder."
+            raise InvalidInput("output_exists", message) from None
+        message = f"Cannot make the folder {shown}: {error.strerror}."
+        raise InvalidInput("output_unwritable", message) from None
+    try:
+        yield folder
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        with suppress(OSError):
+            for parent in made:
+                parent.rmdir()
+        raise
 
 
 def _taken(path: Path) -> InvalidInput:

@@ -1,8 +1,9 @@
-"""Lines of text from a file in any encoding. Line endings are left as they are."""
+"""Turning people's files into text. This is the one place that chooses an encoding."""
 
-import codecs
 import io
-from collections.abc import Iterator
+import json
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,26 +13,16 @@ from evidence_ledger.records.errors import Fault, quoted
 LINE_BYTES = 64 * limits.MIB
 LONG_LINE = f"the line is longer than {LINE_BYTES // limits.MIB} MiB"
 
-# No decoder produces a lone surrogate, so one can mark the place of bytes that made no sense.
-_UNDECODED = "\udcff"
-codecs.register_error(__name__, lambda error: (_UNDECODED, getattr(error, "end", 0)))
-
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
-_NOT_TEXT = (
-    (b"PK\x03\x04", "a zip archive or a workbook; unpack it, or name a workbook .xlsx"),
-    (b"\xd0\xcf\x11\xe0", "an old or encrypted Office file; save it as .xlsx or CSV UTF-8"),
-    (b"\x1f\x8b", "compressed with gzip; unpack it"),
-    (b"\x28\xb5\x2f\xfd", "compressed with Zstandard; unpack it"),
-    (b"PAR1", "a Parquet file; save it as JSON Lines"),
-    (b"{\\rtf", "rich text; save it as plain text"),
-    (b"version https://git-lfs", "a Git LFS pointer; fetch the file with git lfs pull"),
-)
+_WITH_BYTE_ORDER_MARK = ("utf-8-sig", "utf-16", "utf-32")
+_OTHER_FORMATS = {
+    b"PK\x03\x04": "a zip archive or a workbook; unpack it, or name a workbook .xlsx",
+    b"\xd0\xcf\x11\xe0": "an old or encrypted Office file; save it as .xlsx or CSV UTF-8",
+    b"\x1f\x8b": "compressed with gzip; unpack it",
+    b"\x28\xb5\x2f\xfd": "compressed with Zstandard; unpack it",
+    b"PAR1": "a Parquet file; save it as JSON Lines",
+    b"{\\rtf": "rich text; save it as plain text",
+    b"version https://git-lfs": "a Git LFS pointer; fetch the file with git lfs pull",
+}
 
 
 class Unreadable(Exception):
@@ -42,48 +33,40 @@ class Unreadable(Exception):
         self.fault = Fault(where, message)
 
 
-def file_name(path: Path) -> str:
-    return quoted(path.name or path, limit=255)[1:-1]
-
-
-@contextmanager
-def opened(path: Path) -> Iterator[io.BufferedReader]:
+def decode(name: str, content: bytes, encoding: str | None = None, errors: str = "strict") -> str:
+    """The text of a whole file. Bad bytes raise `Unreadable`, which gives `name` and the line."""
     try:
-        with path.open("rb") as stream:
-            yield stream
-    except OSError as error:
-        raise Unreadable(file_name(path), f"cannot be read ({error.strerror or error})") from None
+        return content.decode(_codec(content, encoding), errors)
+    except UnicodeDecodeError as error:
+        raise _bad_bytes(name, 0, error, "") from None
 
 
 def read_lines(path: Path, encoding: str | None = None, remedy: str = "") -> Iterator[str]:
-    """Each line with its ending. A byte order mark overrides `encoding`.
+    """Each line of a file, with its ending unchanged. Raises `Unreadable`.
 
-    Raises `Unreadable`. `remedy` is another way out of a wrong encoding, if the caller has one.
+    `remedy` is added to the message about bad bytes, by a caller that takes `--encoding`.
     """
-    name = file_name(path)
+    name, number = file_name(path), 0
     with opened(path) as stream:
-        encoding = _encoding(name, stream, encoding)
+        head = stream.peek(64)
+        if what := other_format(head):
+            raise Unreadable(name, f"this is {what}")
         try:
-            reader = io.TextIOWrapper(stream, encoding, errors=__name__, newline="")
-            number = 0
+            reader = io.TextIOWrapper(stream, _codec(head, encoding), newline="")
             while line := reader.readline(LINE_BYTES + 1):
                 number += 1
-                if len(line) > LINE_BYTES // 4 and _size(line) > LINE_BYTES:
+                if len(line) > LINE_BYTES // 4 and len(line.encode()) > LINE_BYTES:
                     raise Unreadable(f"{name}, line {number}", LONG_LINE)
-                if not line.isascii() and _UNDECODED in line:
-                    raise Unreadable(
-                        f"{name}, line {number}",
-                        f"this is not {encoding.upper()} text, or the file is cut off; "
-                        f"save it as UTF-8{remedy}",
-                    )
                 yield line
+        except UnicodeDecodeError as error:
+            raise _bad_bytes(name, number, error, remedy) from None
         except (LookupError, UnicodeError):
-            raise Unreadable(
-                name, f"cannot be read in the encoding {quoted(encoding)}; try one such as cp1252"
-            ) from None
+            message = f"cannot be read in the encoding {quoted(encoding)}; try one such as cp1252"
+            raise Unreadable(name, message) from None
 
 
-def joined(name: str, lines: Iterator[str], limit: int) -> str:
+def joined(name: str, lines: Iterable[str], limit: int) -> str:
+    """The lines as one text. More than `limit` characters raise `Unreadable`."""
     whole = io.StringIO(newline="")
     for line in lines:
         whole.write(line)
@@ -92,23 +75,39 @@ def joined(name: str, lines: Iterator[str], limit: int) -> str:
     return whole.getvalue()
 
 
-def _size(line: str) -> int:
-    return len(line) if line.isascii() else len(line.encode(errors="surrogatepass"))
+def other_format(head: bytes) -> str | None:
+    """What a file is and what to do about it, if its first bytes show that it is not plain text."""
+    return next((what for magic, what in _OTHER_FORMATS.items() if head.startswith(magic)), None)
 
 
-def _encoding(name: str, stream: io.BufferedReader, declared: str | None) -> str:
-    """Also moves the stream past a byte order mark."""
-    head = stream.peek(64)[:64]
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if head.startswith(mark):
-            stream.read(len(mark))
-            return encoding
-    for magic, what in _NOT_TEXT:
-        if head.startswith(magic):
-            raise Unreadable(name, f"this is {what}")
-    if declared:
-        return declared
-    zeros = [byte == 0 for byte in head[:4]]
-    if zeros == [False, True, False, True]:
-        return "utf-16-le"
-    return "utf-16-be" if zeros == [True, False, True, False] else "utf-8"
+def file_name(path: Path) -> str:
+    """A file's name as messages show it."""
+    return quoted(path.name or path, limit=255)[1:-1]
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[io.BufferedReader]:
+    """Open a file as bytes, raising `Unreadable` in place of `OSError`."""
+    try:
+        with path.open("rb") as stream:
+            yield stream
+    except OSError as error:
+        raise Unreadable(file_name(path), f"cannot be read ({error.strerror or error})") from None
+
+
+def _codec(head: bytes, encoding: str | None) -> str:
+    """The encoding that was named, or by default Unicode, by the rule that JSON's readers use.
+
+    A byte order mark overrides a name, since one `--encoding` may cover several files.
+    """
+    unicode = json.detect_encoding(head)
+    return unicode if unicode in _WITH_BYTE_ORDER_MARK else encoding or unicode
+
+
+def _bad_bytes(name: str, lines_read: int, error: UnicodeDecodeError, remedy: str) -> Unreadable:
+    before = error.object[: error.start].decode(error.encoding, "replace")
+    line = lines_read + len(re.findall(r"\r\n?|\n", before)) + 1
+    # Python calls every single-byte code page "charmap".
+    expected = "that code page's" if error.encoding == "charmap" else error.encoding.upper()
+    message = f"this is not {expected} text, or the file is cut off; save it as UTF-8{remedy}"
+    return Unreadable(f"{name}, line {line}", message)

@@ -12,6 +12,7 @@ from evidence_ledger.records.errors import InvalidInput, quoted
 from evidence_ledger.records.strict_json import Json, JsonObject
 
 from ..files.json_rows import BLANK
+from ..files.text_file import Unreadable, decode
 from .logs import Original
 
 LOG_BYTES = 256 * limits.MIB
@@ -37,12 +38,11 @@ def read_original(path: Path, room: int = LOG_BYTES) -> Original:
 
 
 def decoded(where: str, content: bytes) -> str:
-    encoding = json.detect_encoding(content)
+    """A log's text. Half a surrogate pair is kept, since a model may have produced it."""
     try:
-        return content.decode(encoding, "surrogatepass")
-    except UnicodeDecodeError as error:
-        reason = f"byte {error.start:,} is not {encoding.removesuffix('-sig').upper()} text"
-        raise bad_log(where, f"{reason}; use the file as the harness wrote it") from None
+        return decode(where, content, errors="surrogatepass")
+    except Unreadable as error:
+        raise bad_log(error.fault.where, error.fault.message) from None
 
 
 def parse(where: str, text: str) -> Json:

@@ -1,12 +1,12 @@
 """Telling which harness wrote a file. Its content decides, never its name."""
 
-import json
 from pathlib import Path
 
 from evidence_ledger.records.errors import InvalidInput
 from evidence_ledger.records.strict_json import Json
 
 from ..files.json_rows import BLANK
+from ..files.text_file import decode, other_format
 from . import documents, inspect_log, lm_eval, promptfoo, scores
 from .archive import Archive
 from .documents import Node, bad_log
@@ -18,11 +18,7 @@ _ONLY_FOR = {
     "column": ("--only-column", promptfoo.HARNESS),
     "repeats": ("--repeats", promptfoo.HARNESS),
 }
-_WRAPPINGS = (
-    (b"\x1f\x8b", "It is compressed with gzip: unpack it."),
-    (b"\x28\xb5\x2f\xfd", "It is compressed with Zstandard: unpack it."),
-    (b"version https://git-lfs", "It is a Git LFS pointer: fetch the file with git lfs pull."),
-)
+
 _SUFFIXES = (".eval", ".json", ".jsonl")
 
 
@@ -53,10 +49,9 @@ def _read(original: Original, choices: Choices) -> Log:
         if not inspect_log.is_archive(archive):
             raise _unknown(name, "It is a zip archive without Inspect's header.")
         return inspect_log.from_archive(original, archive, choices)
-    for magic, advice in _WRAPPINGS:
-        if content.startswith(magic):
-            raise _unknown(name, advice)
-    opening = content[:4096].decode(json.detect_encoding(content), "replace").lstrip(BLANK)
+    if what := other_format(content):
+        raise _unknown(name, f"It is {what}.")
+    opening = decode(name, content[:4096], errors="replace").lstrip(BLANK)
     if not opening.startswith(("{", "[")):
         raise _unknown(name, "It is not JSON." if opening else "It is empty.")
 
