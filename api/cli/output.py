@@ -1,61 +1,66 @@
-"""Writing to the terminal. Whatever passes through here is shown as text, never obeyed."""
+"""What commands print with: lines, tables, JSON, long lists, and advice on what to run next."""
 
 import json
+import os
+import shlex
 import sys
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator
+from itertools import chain
 
-from ..render.wording import inert as inert
-
-if TYPE_CHECKING:
-    from rich.console import Console
-
-
-def console(stderr: bool = False) -> "Console":
-    from rich.console import Console
-
-    stream = sys.stderr if stderr else sys.stdout
-    width = None if stream.isatty() else 200
-    return Console(file=stream, width=width, markup=False, emoji=False, highlight=False)
-
-
-def say(line: object = "", style: str | None = None) -> None:
-    """A line of the result, on stdout."""
-    if style and sys.stdout.isatty():
-        console().print(inert(line), style=style, soft_wrap=True)
-    else:
-        _write(inert(line), stderr=False)
-
-
-def note(line: object = "") -> None:
-    """A line of progress, advice or error, on stderr."""
-    _write(inert(line), stderr=True)
+from ..render.terminal import console as console
+from ..render.terminal import note as note
+from ..render.terminal import say as say
+from ..render.terminal import table as table
+from ..render.wording import inert as inert  # SHIM
+from .options import Place
 
 
 def say_json(value: object) -> None:
-    """The one value that `--json` prints. It is ASCII, so no terminal can act on it."""
-    _write(json.dumps(value, indent=2, allow_nan=False).replace("\x7f", "\\u007f"), stderr=False)
+    """Print the one value of `--json`. It is ASCII, so no terminal can act on it."""
+    print(_ascii(value, indent=2), flush=True)
 
 
-def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> None:
-    """Aligned columns on stdout. One that holds only numbers is set to the right."""
-    from rich.table import Table
-
-    body = list(rows)
-    grid = Table(box=None, pad_edge=False, header_style="bold")
-    for number, title in enumerate(header):
-        numeric = all(isinstance(row[number], int | float) for row in body)
-        grid.add_column(inert(title), justify="right" if numeric else "left", overflow="fold")
-    for row in body:
-        grid.add_row(*map(inert, row))
-    screen = console()
-    with screen.capture() as drawn:
-        screen.print(grid)
-    for line in drawn.get().removesuffix("\n").split("\n"):
-        _write(line.rstrip(), stderr=False)
+def say_json_lines(items: Iterable[object]) -> None:
+    say_all(map(_ascii, items))
 
 
-def _write(line: str, stderr: bool) -> None:
-    stream = sys.stderr if stderr else sys.stdout
-    encoding = stream.encoding or "utf-8"
-    print(line.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+def _ascii(value: object, indent: int | None = None) -> str:
+    return json.dumps(value, indent=indent, allow_nan=False).replace("\x7f", "\\u007f")
+
+
+def say_all(lines: Iterable[str]) -> None:
+    for line in lines:
+        say(line)
+
+
+def say_under(header: str, lines: Iterator[str]) -> None:
+    """Print a list under its header. A line is fetched first, in case the request is refused."""
+    first = next(lines, None)
+    if first is None:
+        say("There are none.")
+        return
+    say(header, "bold")
+    say_all(chain([first], lines))
+
+
+def say_document(parts: Iterable[str]) -> None:
+    """Print a file in UTF-8, whatever the locale. Its format has already made its text safe."""
+    sys.stdout.flush()
+    sys.stdout.buffer.writelines(part.encode() for part in parts)
+    sys.stdout.buffer.flush()
+
+
+def command(place: Place | None, *words: object) -> str:
+    """A command to paste into a shell. It names the ledger unless the environment does."""
+    parts = ["evidence-ledger", *map(str, words)]
+    if place and place.folder and str(place.folder) != os.environ.get("EVIDENCE_LEDGER_DIR"):
+        parts += ["--ledger", str(place.folder)]
+    if place and place.url and place.url != os.environ.get("EVIDENCE_LEDGER_URL"):
+        parts += ["--url", place.url]
+    if place and place.url and place.token != os.environ.get("EVIDENCE_LEDGER_TOKEN"):
+        parts += ["--token", "TOKEN"]
+    return shlex.join(parts)
+
+
+def advise(purpose: str, place: Place | None, *words: object) -> None:
+    note(f"{purpose}: {command(place, *words)}")

@@ -9,8 +9,9 @@ from markupsafe import Markup
 from evidence_ledger.records.strict_json import JsonObject
 
 from ..client.connection import Connection
-from .rendering import render, static
+from ..render.markup import static
 from .summary import summary
+from .visit import render
 
 MOST_TRIALS = 1000
 

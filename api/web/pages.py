@@ -14,8 +14,8 @@ from evidence_ledger.records.runs import RunState
 from evidence_ledger.records.strict_json import JsonObject
 
 from ..client.connection import every
+from ..render.markup import address
 from .offline import html_report
-from .rendering import address
 from .summary import CAUSES, REPORTED, meanings, summary
 from .visit import Visit
 

@@ -18,7 +18,7 @@ from evidence_ledger.records.errors import NotFound, Refused, quoted
 from evidence_ledger.records.strict_json import JsonObject
 from evidence_ledger.records.views import RunView, TrialView
 
-from .rendering import address
+from ..render.markup import address
 from .visit import Visit
 
 KINDS = {

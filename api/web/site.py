@@ -29,8 +29,8 @@ from evidence_ledger.service.ledger import Ledger
 
 from ..http import limits
 from ..http.app import App, explain, noted
-from .rendering import address, static
-from .sessions import Session, Sessions
+from ..render.markup import address, static
+from ..render.sessions import Session, Sessions
 from .table import PAGES, Page
 from .visit import Visit, html
 
@@ -172,8 +172,9 @@ class Site:
 def _static(name: str) -> Response:
     if name not in _STATIC:
         raise NotFound("unknown_route", "There is no such file.")
-    reply = Response(static(name), mimetype=_STATIC[name], headers={"Cache-Control": "no-cache"})
-    reply.set_etag(sha256(static(name)).hexdigest()[:32])
+    content = static(name, __package__) if name.endswith(".js") else static(name)
+    reply = Response(content, mimetype=_STATIC[name], headers={"Cache-Control": "no-cache"})
+    reply.set_etag(sha256(content).hexdigest()[:32])
     reply.make_conditional(request)
     return reply
 

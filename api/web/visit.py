@@ -11,20 +11,17 @@ from evidence_ledger.records.access import ACTIONS, Action, Role
 from evidence_ledger.records.errors import InvalidInput
 from evidence_ledger.service.ledger import Ledger
 
-from .rendering import render
+from ..blind import wording
+from ..render.markup import PAGE_HEADERS, environment
+from ..render.markup import POLICY as POLICY  # SHIM
 
-POLICY = (
-    "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
-    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
-)
+
+def render(template: str, **values: Any) -> str:
+    return environment(__package__).get_template(template).render(values, review_wording=wording)
 
 
 def html(template: str, status: int = 200, **values: Any) -> Response:
-    reply = Response(render(template, **values), status, mimetype="text/html")
-    reply.headers["Content-Security-Policy"] = POLICY
-    reply.headers["Referrer-Policy"] = "no-referrer"
-    reply.headers["Cross-Origin-Opener-Policy"] = "same-origin"
-    return reply
+    return Response(render(template, **values), status, PAGE_HEADERS, mimetype="text/html")
 
 
 @dataclass(frozen=True, slots=True)

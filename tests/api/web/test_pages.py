@@ -6,7 +6,8 @@ import pytest
 
 from evidence_ledger import Ledger
 from evidence_ledger.api.client.connection import every
-from evidence_ledger.api.web import figures, visible
+from evidence_ledger.api.render import drawing as figures
+from evidence_ledger.api.render import markup as visible
 from evidence_ledger.api.web.offline import html_report
 from tests.api.web.world import HOSTILE, RAW, Read, Web, crawl, decisions, register, scored, words
 from tests.golden.scenarios import Stage

@@ -2,7 +2,7 @@
 
 import pytest
 
-from evidence_ledger.api.web.sessions import Sessions
+from evidence_ledger.api.render.sessions import Sessions
 from evidence_ledger.api.web.table import PAGES
 from tests.api.web.world import Web, csrf, words
 
