@@ -1,7 +1,8 @@
 """The manual is true: its commands run, its flags exist and its links lead somewhere.
 
-A page's `sh` blocks run in order, as one script, from an empty directory. A `console` block needs
-a key, a model or a placeholder, so only its commands and flags are looked up.
+A page's `sh` blocks run in order, as one script, from an empty directory. The `text` blocks of
+such a page are whole lines of what it prints, in order, and `…` stands for anything. A `console`
+block needs a key, a model or a placeholder, so only its commands and flags are looked up.
 """
 
 import os
@@ -14,45 +15,57 @@ import click
 import pytest
 
 from evidence_ledger.api.cli import cli
+from tests import command_reference
 from tests.needs import program
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-PRINTS_WHAT_IS_SHOWN = ("api.md", "limits.md")
+INDEX = ROOT / "docs" / "index.md"
 
 
-def blocks(page, *languages):
+def blocks(page, wanted):
     found = FENCED.findall(page.read_text("utf-8"))
-    return "".join(block for language, block in found if language in languages)
+    return [block for language, block in found if language == wanted]
+
+
+def prose(page):
+    return FENCED.sub("", page.read_text("utf-8"))
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
 
 
 def over(pages):
-    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+    return pytest.mark.parametrize("page", pages, ids=name_of)
 
 
 @over([page for page in PAGES if blocks(page, "sh")])
-def test_the_commands_run(page, tmp_path):
+def test_the_commands_run_and_print_what_is_shown(page, tmp_path):
     for name in ("curl", "jq"):
         program(name)
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    script = "trap 'kill $(jobs -p) 2>/dev/null || true; wait' EXIT\n" + blocks(page, "sh")
+    script = "trap 'kill $(jobs -p) 2>/dev/null || true; wait' EXIT\n" + "".join(blocks(page, "sh"))
     done = subprocess.run(
         [program("bash"), "-eu", "-o", "pipefail", "-c", script],
         cwd=tmp_path,
-        env=os.environ | {"PATH": path, "no_proxy": "127.0.0.1"},
+        env=os.environ | {"PATH": path, "no_proxy": "127.0.0.1", "XDG_STATE_HOME": str(tmp_path)},
         capture_output=True,
         text=True,
         timeout=600,
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    if page.name in PRINTS_WHAT_IS_SHOWN:
-        assert blocks(page, "text") in done.stdout
+    rest = done.stdout
+    for shown in blocks(page, "text"):
+        found = re.search("(?ms)^" + ".*?".join(map(re.escape, shown.split("…"))), rest)
+        assert found, f"The page shows:\n{shown}\nbut the commands went on to print:\n{rest}"
+        rest = rest[found.end() :]
 
 
-@over([page for page in PAGES if "evidence-ledger " in blocks(page, "console")])
+@over([page for page in PAGES if "evidence-ledger " in "".join(blocks(page, "console"))])
 def test_the_commands_that_cannot_be_run_here_exist_with_their_flags(page):
-    script = blocks(page, "console").replace("\\\n", " ")
+    script = "".join(blocks(page, "console")).replace("\\\n", " ")
     for line in re.findall(r"\bevidence-ledger ([a-z][^\n|&)#]*)", script):
         words = re.sub(r"'[^']*'|\"[^\"]*\"", "quoted", line).split()
         command = cli
@@ -63,23 +76,64 @@ def test_the_commands_that_cannot_be_run_here_exist_with_their_flags(page):
         assert {word.partition("=")[0] for word in words if word.startswith("--")} <= flags, line
 
 
+def test_every_flag_in_the_prose_exists():
+    of_other_tools = {"--data-binary", "--log_samples", "--retry-on-error", "--kills", "--rounds"}
+    known = {"--help"} | of_other_tools
+    for _, command in command_reference.commands(cli, cli.list_commands(click.Context(cli))):
+        known |= {flag for option in command.params for flag in option.opts + option.secondary_opts}
+    unknown = [
+        f"{name_of(page)}: {flag}"
+        for page in PAGES
+        if page != command_reference.PAGE
+        for flag in re.findall(r"[ `](--[a-z][\w-]*)", prose(page))
+        if flag not in known
+    ]
+    assert unknown == []
+
+
+def test_the_command_reference_is_current():
+    current = command_reference.PAGE.read_text("utf-8") == command_reference.page()
+    assert current, "A command's help has changed. Run: python -m tests.command_reference"
+
+
 def anchors(page):
-    titles = re.findall(r"^#+ (.+)", FENCED.sub("", page.read_text("utf-8")), re.MULTILINE)
+    titles = re.findall(r"^#+ (.+)", prose(page), re.MULTILINE)
     return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
+def links(page):
+    """The file and the anchor of each link within the repository."""
+    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", re.sub(r"`[^`]*`", "", prose(page))):
+        name, _, anchor = link.partition("#")
+        yield (page.parent / name).resolve() if name else page, anchor
+
+
 def test_every_link_leads_somewhere():
-    broken = []
-    for page in PAGES:
-        prose = re.sub(r"`[^`]*`", "", FENCED.sub("", page.read_text("utf-8")))
-        for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", prose):
-            name, _, anchor = link.partition("#")
-            target = page.parent / name if name else page
-            if not target.exists() or (anchor and anchor not in anchors(target)):
-                broken.append(f"{page.name}: {link}")
+    broken = [
+        f"{name_of(page)}: {target.name}#{anchor}"
+        for page in PAGES
+        for target, anchor in links(page)
+        if not target.exists() or (anchor and anchor not in anchors(target))
+    ]
     assert broken == []
 
 
-def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text("utf-8")
-    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []
+def test_the_readme_leads_to_the_index_which_lists_every_page():
+    assert (INDEX, "") in links(PAGES[0])
+    assert set(PAGES[1:]) - {target for target, _ in links(INDEX)} == {INDEX}
+
+
+def test_every_page_that_the_code_names_exists():
+    files = [
+        file
+        for folder in ("api", "ledger", "migrations", "schemas", "tests")
+        for file in (ROOT / folder).rglob("*")
+        if file.suffix in (".py", ".json", ".sql", ".html") and "sets" not in file.parts
+    ]
+    absent = [
+        f"{name_of(file)}: {name}"
+        for file in files
+        for name in re.findall(r"\bdocs/[\w/-]+\.md", file.read_text("utf-8"))
+        if not (ROOT / name).exists()
+    ]
+    assert absent == []

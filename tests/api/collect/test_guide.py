@@ -1,4 +1,4 @@
-"""The guide's code, run as it is printed."""
+"""The manual's code for collecting, run as it is printed."""
 
 import os
 import re
@@ -9,12 +9,14 @@ from pathlib import Path
 
 import pytest
 
-from evidence_ledger.api.cli.collect import collect
 from evidence_ledger.api.collect import Question
 from tests import needs
 from tests.servers import running
 
-GUIDE = (Path(__file__).parents[3] / "docs" / "guides" / "collect.md").read_text()
+DOCS = Path(__file__).parents[3] / "docs"
+GUIDE = "".join(
+    (DOCS / name).read_text("utf-8") for name in ("guides/collect.md", "reference/providers.md")
+)
 
 
 def block(language, holding):
@@ -74,8 +76,3 @@ def test_the_example_provider_works():
     provider = names["Shout"]({})
     request = provider.request(Question([{"role": "user", "content": "deny"}]))
     assert provider.send(request, 1).response == b"DENY"
-
-
-def test_every_option_is_documented():
-    flags = {flag for parameter in collect.params for flag in parameter.opts if flag[0] == "-"}
-    assert {flag for flag in flags if flag not in GUIDE} <= {"--url", "--token"}
