@@ -4,22 +4,18 @@ import ast
 import json
 import os
 import shutil
-import subprocess
 import sys
-import sysconfig
 import tomllib
-import venv
 import zipfile
 from importlib import metadata
-from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from tests.environments import CHECKOUT, environment, install, run
 from tests.needs import package, program
 
-CHECKOUT = Path(__file__).resolve().parents[1]
 PROJECT = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
 HOMES = {
     "ledger": "evidence_ledger",
@@ -28,36 +24,6 @@ HOMES = {
     "schemas": "evidence_ledger/schemas",
 }
 LITTER = shutil.ignore_patterns("__pycache__", ".*", "*~")
-
-
-def run(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
-def environment(**more):
-    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("PYTHON", "GIT_"))}
-    return inherited | more
-
-
-def lend(requirements, folder):
-    """Link the installed packages that these need, and no others, so that nothing is fetched."""
-    folder.mkdir(exist_ok=True)
-    waiting, seen = [(Requirement(each), "") for each in requirements], set()
-    while waiting:
-        needed, extra = waiting.pop()
-        key = (canonicalize_name(needed.name), frozenset(needed.extras))
-        if key in seen or (needed.marker and not needed.marker.evaluate({"extra": extra})):
-            continue
-        seen.add(key)
-        found = metadata.distribution(needed.name)
-        extras = needed.extras or [""]
-        waiting += [(Requirement(each), e) for each in found.requires or () for e in extras]
-        for top in {file.parts[0] for file in found.files} - {"..", "__pycache__"}:
-            if not (folder / top).is_symlink():
-                (folder / top).symlink_to(found.locate_file(top))
-    return folder
 
 
 @pytest.fixture(scope="module")
@@ -82,13 +48,7 @@ def wheel_of(copy, folder):
 def run_demo(source, folder):
     """Install into a fresh environment that has the dependencies, but none of the extras."""
     home, elsewhere = folder / "venv", folder / "elsewhere"
-    venv.create(home, symlinks=True)
-    packages = Path(sysconfig.get_path("purelib", "venv", {"base": home}))
-    lend(PROJECT["dependencies"], packages)
-    tools = environment(PYTHONPATH=str(lend(["setuptools"], folder / "tools")))
-    install = ["install", "--no-deps", "--no-index", "--no-build-isolation", "--no-compile"]
-    pip = [sys.executable, "-m", "pip", "--isolated", "--no-cache-dir"]
-    run(*pip, "--python", home / "bin/python", *install, source, cwd=folder, env=tools)
+    packages = install(source, PROJECT["dependencies"], home)
     elsewhere.mkdir()
     shown = run(home / "bin/evidence-ledger", "demo", "--json", cwd=elsewhere, env=environment())
     assert json.loads(shown)["verdict"]["result"] == "verified"
