@@ -1,17 +1,10 @@
-"""One interface to a ledger, whether it is a folder here or a server elsewhere."""
+"""Opening a ledger, whether it is a folder here or a server elsewhere."""
 
-from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
 
 from evidence_ledger.records.errors import InvalidInput, NotFound, Refused, quoted
-
-if TYPE_CHECKING:
-    from evidence_ledger.service.ledger import Ledger
-
-    from .remote import Client
-
-Connection: TypeAlias = "Ledger | Client"
+from evidence_ledger.records.interface import Connection as Connection  # SHIM
+from evidence_ledger.records.interface import every as every  # SHIM
 
 
 def connect(folder: Path | None, url: str | None, token: str | None) -> Connection:
@@ -28,16 +21,6 @@ def connect(folder: Path | None, url: str | None, token: str | None) -> Connecti
     from .remote import Client
 
     return Client(url, token)
-
-
-def every(items: str, fetch: Callable[..., Any], *arguments: Any, **options: Any) -> Iterator[Any]:
-    """The items of all pages, as in `every("trials", ledger.trials, run)`."""
-    while True:
-        page = fetch(*arguments, **options)
-        yield from page[items]
-        if page["next"] is None:
-            return
-        options["after"] = page["next"]
 
 
 def require_unused(ledger: Connection, run: str) -> None:

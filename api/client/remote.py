@@ -1,9 +1,11 @@
-"""`Client`: a ledger behind a URL. Its methods are those of `Ledger`, which documents them."""
+"""`Client`: a ledger behind a URL. `Connection` documents its methods."""
 
+import functools
+import inspect
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from hashlib import sha256
-from typing import Any, BinaryIO, Self, TypeVar, cast
+from typing import Any, BinaryIO, Concatenate, ParamSpec, TypeVar, cast
 
 from evidence_ledger.chain.checkpoints import Checkpoint
 from evidence_ledger.chain.notes import VerifierKey
@@ -11,17 +13,21 @@ from evidence_ledger.protocols import suites
 from evidence_ledger.records import errors, limits
 from evidence_ledger.records import views as shown
 from evidence_ledger.records.errors import IntegrityError, TooLarge, quoted
+from evidence_ledger.records.interface import Connection, every
 from evidence_ledger.records.runs import Submission, Unreadable
 from evidence_ledger.records.strict_json import Json, JsonObject
 from evidence_ledger.records.suites import Suite
 from evidence_ledger.service import arguments
 
-from . import batches
-from .connection import every
+from . import wire
 from .receipts import require_outcomes, require_receipt
 from .transport import Transport, json_body, segment
 
+P = ParamSpec("P")
 View = TypeVar("View")
+
+_RUN = "/v1/runs/{run}"
+_TRIAL = "/v1/runs/{run}/trials/{trial}"
 _JSON = "application/json"
 _BYTES = "application/octet-stream"
 _SENT_FAULTS = 1000
@@ -33,9 +39,47 @@ _REJECTIONS = {
 }
 
 
+def _remote(
+    declared: Callable[Concatenate[Any, P], View], method: str, path: str, **encoders: Any
+) -> Callable[Concatenate[Any, P], View]:
+    """A method of `Client` that is one request.
+
+    Its arguments fill the path, and the rest go in the query of a GET or the body of a POST.
+    `encoders` turn those that are not JSON into what is sent.
+    """
+    signature = inspect.signature(declared)
+
+    @functools.wraps(declared)
+    def call(self: "Client", /, *positional: P.args, **named: P.kwargs) -> View:
+        bound = signature.bind(self, *positional, **named)
+        bound.apply_defaults()
+        _, *given = bound.arguments.items()
+        steps = {name: segment(value) for name, value in given if f"{{{name}}}" in path}
+        rest = {name: value for name, value in given if name not in steps}
+        for name, encode in encoders.items():
+            rest[name] = None if rest[name] is None else encode(rest[name])
+        query, body = (rest, b"") if method == "GET" else ({}, json_body(rest))
+        reply = self._call(method, path.format_map(steps), query, body)
+        return cast(View, self._shaped(signature.return_annotation, reply))
+
+    return call
+
+
+def _attached(attachments: Mapping[str, bytes]) -> JsonObject:
+    return {role: wire.content(raw) for role, raw in attachments.items()}
+
+
+def _listed(faults: Sequence[str]) -> list[str]:
+    """As many faults as fit in a request, each cut short."""
+    listed = [wire.sendable(fault[:_FAULT_CHARACTERS]) for fault in faults[:_SENT_FAULTS]]
+    if len(faults) > _SENT_FAULTS:
+        listed[-1] = f"… and {len(faults) - _SENT_FAULTS + 1:,} more."
+    return listed
+
+
 @arguments.checked
-class Client:
-    """Threads may share a `Client`. It checks every receipt against what it sent."""
+class Client(Connection):
+    """A ledger behind a URL. It checks every receipt against what it sent."""
 
     def __init__(
         self,
@@ -52,98 +96,53 @@ class Client:
         self._transport = Transport(url, token, timeout)
         self._key = None if key is None else VerifierKey.parse(str(key))
 
+    plan = _remote(Connection.plan, "POST", "/v1/runs", attachments=_attached)
+    trials = _remote(Connection.trials, "GET", f"{_RUN}/trials")
+    start_attempt = _remote(Connection.start_attempt, "POST", f"{_TRIAL}/attempts")
+    fail_attempt = _remote(
+        Connection.fail_attempt, "POST", f"{_TRIAL}/failures", detail=wire.sendable
+    )
+    stop_import = _remote(
+        Connection.stop_import, "POST", f"{_RUN}/rejections", faults=_listed, refused=wire.addressed
+    )
+    seal = _remote(Connection.seal, "POST", f"{_RUN}/seal")
+    rescore = _remote(Connection.rescore, "POST", f"{_RUN}/rescore")
+    close = _remote(Connection.close, "POST", f"{_RUN}/close")
+    abandon = _remote(Connection.abandon, "POST", f"{_RUN}/abandon")
+    retract = _remote(Connection.retract, "POST", f"{_RUN}/retract")
+    annotate = _remote(Connection.annotate, "POST", f"{_RUN}/annotations")
+    redact = _remote(Connection.redact, "POST", f"{_RUN}/redactions")
+    suites = _remote(Connection.suites, "GET", "/v1/suites")
+    runs = _remote(Connection.runs, "GET", "/v1/runs")
+    run = _remote(Connection.run, "GET", _RUN)
+    findings = _remote(Connection.findings, "GET", f"{_RUN}/findings")
+    trial = _remote(Connection.trial, "GET", _TRIAL)
+    rejections = _remote(Connection.rejections, "GET", f"{_RUN}/rejections")
+    compare = _remote(Connection.compare, "GET", "/v1/comparison")
+    gate = _remote(Connection.gate, "POST", f"{_RUN}/gate")
+    responses = _remote(Connection.responses, "GET", f"{_RUN}/responses")
+    events = _remote(Connection.events, "GET", "/v1/events")
+    inclusion_proof = _remote(Connection.inclusion_proof, "GET", "/v1/proofs/inclusion")
+    consistency_proof = _remote(Connection.consistency_proof, "GET", "/v1/proofs/consistency")
+    rebuild = _remote(Connection.rebuild, "POST", "/v1/rebuild")
+    create_token = _remote(Connection.create_token, "POST", "/v1/tokens")
+    revoke_token = _remote(Connection.revoke_token, "POST", "/v1/tokens/{token_id}/revoke")
+    tokens = _remote(Connection.tokens, "GET", "/v1/tokens")
+
     def disconnect(self) -> None:
         self._transport.close()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.disconnect()
-
     def identity(self) -> shown.Identity:
-        stated = self._get(shown.Identity, "/v1/ledger")
+        stated = self._shaped(shown.Identity, self._call("GET", "/v1/ledger", {}))
         key = VerifierKey.parse(str(stated["vkey"]))
         self._key = self._key or key
         if key != self._key:
             raise IntegrityError("wrong_key", f"The server's key is {key}, not {self._key}.")
         return stated
 
-    # Planning
-
     def register(self, suite: Suite) -> shown.SuiteView:
-        return self._post(shown.SuiteView, "/v1/suites", suites.as_json(suite))
-
-    def plan(
-        self,
-        suite: str,
-        run: str,
-        candidate: str,
-        *,
-        repetitions: int = 1,
-        max_attempts: int = 3,
-        timeout_seconds: int = 600,
-        retrospective: bool = False,
-        intake: JsonObject | None = None,
-        settings: JsonObject | None = None,
-        split: str | None = None,
-        note: str | None = None,
-        gate: JsonObject | None = None,
-        attachments: Mapping[str, bytes] | None = None,
-    ) -> shown.RunView:
-        body = {
-            "suite": suite,
-            "run": run,
-            "candidate": candidate,
-            "repetitions": repetitions,
-            "max_attempts": max_attempts,
-            "timeout_seconds": timeout_seconds,
-            "retrospective": retrospective,
-            "intake": intake,
-            "settings": settings,
-            "split": split,
-            "note": note,
-            "gate": gate,
-            "attachments": {role: batches.content(b) for role, b in (attachments or {}).items()},
-        }
-        return self._post(shown.RunView, "/v1/runs", body)
-
-    # Collecting
-
-    def trials(
-        self,
-        run: str,
-        *,
-        state: str | None = None,
-        after: str | None = None,
-        limit: int = limits.PAGE_DEFAULT,
-    ) -> shown.TrialPage:
-        path = _path(run, "trials")
-        return self._get(shown.TrialPage, path, state=state, after=after, limit=limit)
-
-    def start_attempt(
-        self,
-        run: str,
-        trial: str,
-        *,
-        worker: str | None = None,
-        resume: bool = False,
-        settings: JsonObject | None = None,
-    ) -> shown.AttemptView:
-        body = {"worker": worker, "resume": resume, "settings": settings}
-        return self._post(shown.AttemptView, _path(run, "trials", trial, "attempts"), body)
-
-    def fail_attempt(
-        self,
-        run: str,
-        trial: str,
-        cause: str,
-        *,
-        attempt: int | None = None,
-        detail: str | None = None,
-    ) -> shown.AttemptView:
-        body = {"cause": cause, "attempt": attempt, "detail": detail and batches.sendable(detail)}
-        return self._post(shown.AttemptView, _path(run, "trials", trial, "failures"), body)
+        reply = self._call("POST", "/v1/suites", {}, json_body(suites.as_json(suite)))
+        return self._shaped(shown.SuiteView, reply)
 
     def respond(
         self,
@@ -165,7 +164,7 @@ class Client:
         key = self._known_key()
         path = _path(run, "trials", trial, "response")
         query = {"attempt": attempt, "via": None if via == "direct" else via}
-        receipt = self._call("PUT", path, query, batches.bounded(body), _BYTES)
+        receipt = self._call("PUT", path, query, wire.bounded(body), _BYTES)
         require_receipt(receipt, key, run, sent)
         return cast(shown.Receipt, receipt)
 
@@ -181,7 +180,7 @@ class Client:
     ) -> shown.Batch:
         """A batch too large for one request is sent in several. An `atomic` one cannot be."""
         if len(batch) > limits.BATCH_LINES:
-            raise batches.too_many_lines()
+            raise wire.too_many_lines()
         key = self._known_key()
         path = _path(run, "responses")
         options = {"atomic": atomic, "dry_run": dry_run, "receipts": receipts, "via": via}
@@ -201,132 +200,11 @@ class Client:
             outcomes += part
         return {"outcomes": outcomes}
 
-    def stop_import(
-        self, run: str, faults: Sequence[str], refused: Submission | None = None
-    ) -> shown.RunView:
-        listed = [batches.sendable(fault[:_FAULT_CHARACTERS]) for fault in faults[:_SENT_FAULTS]]
-        if len(faults) > _SENT_FAULTS:
-            listed[-1] = f"… and {len(faults) - _SENT_FAULTS + 1:,} more."
-        body = {"faults": listed, "refused": refused and batches.addressed(refused)}
-        return self._post(shown.RunView, _path(run, "rejections"), body)
-
-    # Concluding
-
-    def seal(self, run: str) -> shown.RunView:
-        return self._post(shown.RunView, _path(run, "seal"), {})
-
     def score(self, run: str, *, trials: bool = True) -> JsonObject:
         return self._report("POST", run, "score", trials)
 
-    def close(self, run: str) -> shown.RunView:
-        return self._post(shown.RunView, _path(run, "close"), {})
-
-    def abandon(self, run: str, reason: str, *, by: str | None = None) -> shown.RunView:
-        return self._post(shown.RunView, _path(run, "abandon"), {"reason": reason, "by": by})
-
-    def retract(self, run: str, reason: str, *, by: str | None = None) -> shown.RunView:
-        return self._post(shown.RunView, _path(run, "retract"), {"reason": reason, "by": by})
-
-    def rescore(
-        self, run: str, new_run: str, *, suite: str | None = None, intake: JsonObject | None = None
-    ) -> JsonObject:
-        body = json_body({"new_run": new_run, "suite": suite, "intake": intake})
-        return self._holding("context", self._call("POST", _path(run, "rescore"), {}, body))
-
-    def annotate(
-        self, run: str, kind: str, content: JsonObject, *, trial: str | None = None
-    ) -> shown.Recorded:
-        body = {"kind": kind, "content": content, "trial": trial}
-        return self._post(shown.Recorded, _path(run, "annotations"), body)
-
-    def redact(
-        self,
-        run: str,
-        reason: str,
-        *,
-        by: str | None = None,
-        trial: str | None = None,
-        event: int | None = None,
-        inputs: bool = False,
-        role: str | None = None,
-    ) -> shown.Recorded:
-        what = {"trial": trial, "event": event, "inputs": inputs, "role": role}
-        body = {"reason": reason, "by": by, **what}
-        return self._post(shown.Recorded, _path(run, "redactions"), body)
-
-    # Reading
-
-    def suites(
-        self, *, after: int | None = None, limit: int = limits.PAGE_DEFAULT
-    ) -> shown.SuitePage:
-        return self._get(shown.SuitePage, "/v1/suites", after=after, limit=limit)
-
-    def runs(
-        self,
-        *,
-        state: str | None = None,
-        protocol: str | None = None,
-        suite: str | None = None,
-        candidate: str | None = None,
-        after: int | None = None,
-        limit: int = limits.PAGE_DEFAULT,
-    ) -> shown.RunPage:
-        wanted = {"state": state, "protocol": protocol, "suite": suite, "candidate": candidate}
-        return self._get(shown.RunPage, "/v1/runs", **wanted, after=after, limit=limit)
-
-    def run(self, run: str) -> shown.RunView:
-        return self._get(shown.RunView, _path(run))
-
     def report(self, run: str, *, trials: bool = True) -> JsonObject:
         return self._report("GET", run, "report", trials)
-
-    def findings(
-        self,
-        run: str,
-        *,
-        status: str | None = None,
-        reference: str | None = None,
-        decision: str | None = None,
-        agrees: bool | None = None,
-        group: str | None = None,
-        tag: str | None = None,
-        problem: str | None = None,
-        cause: str | None = None,
-        case: str | None = None,
-        after: int | None = None,
-        limit: int = limits.PAGE_DEFAULT,
-    ) -> shown.FindingPage:
-        wanted = {"status": status, "reference": reference, "decision": decision, "agrees": agrees}
-        wanted |= {"group": group, "tag": tag, "problem": problem, "cause": cause, "case": case}
-        path = _path(run, "findings")
-        return self._get(shown.FindingPage, path, **wanted, after=after, limit=limit)
-
-    def trial(self, run: str, trial: str) -> shown.TrialDetail:
-        return self._get(shown.TrialDetail, _path(run, "trials", trial))
-
-    def rejections(
-        self, run: str, *, after: int | None = None, limit: int = limits.PAGE_DEFAULT
-    ) -> shown.RejectionPage:
-        return self._get(shown.RejectionPage, _path(run, "rejections"), after=after, limit=limit)
-
-    def compare(self, a: str, b: str, *, shared_cases: bool = False) -> JsonObject:
-        query = {"a": a, "b": b, "shared_cases": shared_cases}
-        return self._holding("plan_differences", self._call("GET", "/v1/comparison", query))
-
-    def gate(self, run: str, limits: JsonObject | None = None) -> shown.GateResult:
-        return self._post(shown.GateResult, _path(run, "gate"), {"limits": limits})
-
-    def responses(
-        self, run: str, *, after: str | None = None, limit: int = limits.PAGE_DEFAULT
-    ) -> shown.ResponsePage:
-        return self._get(shown.ResponsePage, _path(run, "responses"), after=after, limit=limit)
-
-    # Auditing
-
-    def events(
-        self, *, run: str | None = None, after: int | None = None, limit: int = limits.PAGE_DEFAULT
-    ) -> shown.EventPage:
-        return self._get(shown.EventPage, "/v1/events", run=run, after=after, limit=limit)
 
     def checkpoint(self) -> str:
         key = self._known_key()
@@ -334,13 +212,6 @@ class Client:
         note = b"".join(parts).decode(errors="replace")
         Checkpoint.verified(note, key)
         return note
-
-    def inclusion_proof(self, seq: int, size: int) -> shown.InclusionProof:
-        return self._get(shown.InclusionProof, "/v1/proofs/inclusion", seq=seq, size=size)
-
-    def consistency_proof(self, old_size: int, size: int) -> shown.ConsistencyProof:
-        path = "/v1/proofs/consistency"
-        return self._get(shown.ConsistencyProof, path, old_size=old_size, size=size)
 
     def blob(self, blob_id: str) -> bytes:
         blob = b"".join(self._transport.stream("GET", f"/v1/blobs/{segment(blob_id)}", _BYTES))
@@ -355,44 +226,14 @@ class Client:
         for part in self._transport.stream("GET", "/v1/bundle", "application/zip", query):
             file.write(part)
 
-    def rebuild(self) -> shown.Rebuilt:
-        return self._post(shown.Rebuilt, "/v1/rebuild", {})
-
-    # Tokens
-
-    def create_token(
-        self, role: str, *, run: str | None = None, expires_in: int | None = None
-    ) -> shown.TokenView:
-        body = {"role": role, "run": run, "expires_in": expires_in}
-        return self._post(shown.TokenView, "/v1/tokens", body)
-
-    def revoke_token(self, token_id: str) -> shown.Recorded:
-        return self._post(shown.Recorded, f"/v1/tokens/{segment(token_id)}/revoke", {})
-
-    def tokens(
-        self, *, after: str | None = None, limit: int = limits.PAGE_DEFAULT
-    ) -> shown.TokenPage:
-        return self._get(shown.TokenPage, "/v1/tokens", after=after, limit=limit)
-
     def _known_key(self) -> VerifierKey:
         return self._key or VerifierKey.parse(self.identity()["vkey"])
 
     def _report(self, method: str, run: str, step: str, trials: bool) -> JsonObject:
-        report = self._holding("context", self._call(method, _path(run, step), {"trials": False}))
+        report = self._shaped(JsonObject, self._call(method, _path(run, step), {"trials": False}))
         if trials:
             report["trials"] = list(every("findings", self.findings, run, limit=limits.PAGE_ITEMS))
         return report
-
-    def _holding(self, key: str, reply: Json) -> JsonObject:
-        if not (isinstance(reply, dict) and key in reply):
-            raise self._transport.not_a_ledger("its reply is no report")
-        return reply
-
-    def _get(self, view: type[View], path: str, **query: Json) -> View:
-        return self._shaped(view, self._call("GET", path, query))
-
-    def _post(self, view: type[View], path: str, body: JsonObject) -> View:
-        return self._shaped(view, self._call("POST", path, {}, json_body(body)))
 
     def _call(self, method: str, path: str, query: JsonObject, *body: Any) -> Json:
         content = b"".join(self._transport.stream(method, path, _JSON, query, *body))
@@ -402,7 +243,7 @@ class Client:
             raise self._transport.not_a_ledger("its reply is not JSON") from None
 
     def _shaped(self, view: type[View], reply: Json) -> View:
-        required: frozenset[str] = vars(view)["__required_keys__"]
+        required: frozenset[str] = getattr(view, "__required_keys__", frozenset())
         if not (isinstance(reply, dict) and required <= reply.keys()):
             raise self._transport.not_a_ledger("its reply lacks the expected fields")
         return cast(View, reply)
@@ -416,7 +257,7 @@ def _in_requests(batch: Sequence[Submission | Unreadable]) -> Iterator[list[byte
     """The batch's lines, in groups that each fit one request: at least one group."""
     lines: list[bytes] = []
     size = 0
-    for line in map(batches.line, batch):
+    for line in map(wire.line, batch):
         if lines and size + len(line) > limits.BATCH_BYTES:
             yield lines
             lines, size = [], 0

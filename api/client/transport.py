@@ -24,7 +24,7 @@ from evidence_ledger.records.errors import (
 )
 from evidence_ledger.records.strict_json import Json
 
-from ..http import problems
+from . import wire
 
 _CONNECT_SECONDS = 30.0
 _LONGEST_TIMEOUT = 7 * 24 * 3600
@@ -48,7 +48,7 @@ def json_body(value: Json) -> bytes:
 
 
 class Transport:
-    """It uses an adapter and no session, so there are no cookies, redirects or ~/.netrc."""
+    """Sends requests to one server. With no session, it has no cookies, redirects or ~/.netrc."""
 
     def __init__(self, url: str, token: str | None, timeout: float) -> None:
         self.url = _checked(url)
@@ -100,7 +100,7 @@ class Transport:
         )
 
     def _send(self, request: requests.PreparedRequest) -> requests.Response:
-        """A request over the token's rate did nothing, so it is sent again after a wait."""
+        """Send a request, and again after a wait if it was over the token's rate."""
         deadline = time.monotonic() + self._timeout
         timeouts = min(_CONNECT_SECONDS, self._timeout), self._timeout
         while True:
@@ -115,9 +115,9 @@ class Transport:
 
     def _refusal(self, reply: requests.Response, media_type: str) -> LedgerError:
         status = reply.status_code
-        if media_type == problems.MEDIA_TYPE:
+        if media_type == wire.PROBLEM_TYPE:
             try:
-                error = problems.as_error(status, json.loads(_beginning(reply)))
+                error = wire.as_error(status, json.loads(_beginning(reply)))
             except (ValueError, RecursionError):
                 error = None
             if error and error.code == "unknown_route":
@@ -158,7 +158,7 @@ class Transport:
 
 
 def _pieces(body: bytes) -> Any:
-    """A socket's time-out covers one write, and a large body may take longer than that."""
+    """The body in pieces, since a socket's time-out covers one write, however large."""
     whole = memoryview(body)
     return [whole[start : start + _CHUNK_BYTES] for start in range(0, len(body), _CHUNK_BYTES)]
 
@@ -173,7 +173,7 @@ def _beginning(reply: requests.Response) -> bytes:
 
 
 def _checked(url: str) -> str:
-    """The URL is not quoted in the message, since a mistaken one may hold a secret."""
+    """The URL in its normal form. A mistaken one is not quoted, since it may hold a secret."""
     try:
         parts = urlsplit(url.strip())
         plain = not (parts.query or parts.fragment or "@" in parts.netloc or parts.port == 0)

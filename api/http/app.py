@@ -1,7 +1,6 @@
 """The Flask app: check the token, parse the arguments, call the ledger, render."""
 
 import functools
-import logging
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -12,21 +11,15 @@ from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
 from evidence_ledger.records.access import Action
 from evidence_ledger.records.errors import InvalidInput, LedgerError, NotFound, Unauthenticated
-from evidence_ledger.records.events import RUN_NAME
 from evidence_ledger.records.strict_json import JsonObject
-from evidence_ledger.service.ledger import Ledger
+from evidence_ledger.service.ledger import Holder, Ledger
 
-from . import arguments, bodies, limits, logs, problems, replies
-from .express import NOTES, RAISED, Express
+from ..client import wire
+from . import limits, logs, replies
+from .express import RAISED, Express
 from .rates import Rates
-from .route import Media, Route
+from .route import Route
 from .routes import ROUTES
-
-_HEADERS = (
-    ("X-Content-Type-Options", "nosniff"),
-    ("Cache-Control", "no-store"),
-    ("Content-Security-Policy", "default-src 'none'; frame-ancestors 'none'"),
-)
 
 
 class App(Flask):
@@ -37,7 +30,7 @@ class App(Flask):
         self._ledger = ledger
         self._rates = Rates(rate)
         self._routes = {route.name: route for route in ROUTES}
-        self.express = Express(ledger, self._routes["respond"], self._rates, _HEADERS)
+        self.express = Express(self._routes["respond"], self._charge)
         self.admitters: dict[str, Callable[[WSGIEnvironment], int]] = {}
         """`admit` for the endpoints that the web interface adds."""
         self.url_map.merge_slashes = False
@@ -48,12 +41,15 @@ class App(Flask):
             rule = route.path.replace("{", "<").replace("}", ">")
             self.add_url_rule(rule, route.name, self._view(route), methods=[route.method])
 
-    def holder(self, secret: str, action: Action, run: str | None) -> Ledger:
+    def holder(self, secret: str, action: Action, run: str | None) -> Any:  # SHIM
         """The ledger as a token's holder sees it. This counts against the token's rate."""
-        seen = self._ledger._as_holder_of(secret, action, run)
-        request.environ[NOTES]["token"] = seen._actor
-        self._rates.spend(seen._actor)
-        return seen
+        holder = Holder.of(self._ledger, secret, action, run)
+        self._charge(holder, request.environ)
+        return holder
+
+    def _charge(self, holder: Holder, environ: WSGIEnvironment) -> None:
+        logs.notes(environ)["token"] = holder.grant.id
+        self._rates.spend(holder.grant.id)
 
     def admit(self, environ: WSGIEnvironment) -> int:
         """How much of a large body to take in. It raises where the request would be refused."""
@@ -66,43 +62,30 @@ class App(Flask):
         route = self._routes.get(name)
         if route is None or route.action is None or route.method == "GET":
             return limits.UNCHECKED_BODY_BYTES
-        self._ledger._as_holder_of(_secret(environ), route.action, named.get("run"))
-        return bodies.wanted(route, Request(environ, populate_request=False).content_length)
+        Holder.of(self._ledger, _secret(environ), route.action, named.get("run"))
+        return route.room(Request(environ, populate_request=False).content_length)
 
     def full_dispatch_request(self) -> Response:
         began = time.perf_counter()
-        notes = request.environ.setdefault(NOTES, {})
         reply = super().full_dispatch_request()
-        for name, value in _HEADERS:
+        for name, value in replies.HEADERS.items():
             reply.headers.setdefault(name, value)
-        level = logging.ERROR if reply.status_code >= 500 else logging.INFO
-        if logs.logger.isEnabledFor(level):
-            milliseconds = round(1000 * (time.perf_counter() - began), 1)
-            status = reply.status_code
-            logs.log(level, "request", **_described(), status=status, ms=milliseconds, **notes)
+        rule, run = request.url_rule, (request.view_args or {}).get("run")
+        route = rule.rule.replace("<", "{").replace(">", "}") if rule else None
+        logs.log_request(request.environ, route, run, reply.status_code, began)
         return reply
 
     def _view(self, route: Route) -> Callable[..., Response]:
-        requires_query = any(f.required for f in route.query.fields.values()) if route.query else 0
-
         def view(**named: Any) -> Response:
             environ = request.environ
             if route.action and RAISED in environ:
                 # A token that is no longer good is told so, and nothing else.
-                self._ledger._as_holder_of(_secret(environ), route.action, named["run"])
+                Holder.of(self._ledger, _secret(environ), route.action, named["run"])
                 raise environ.pop(RAISED)
             ledger = route.action and self.holder(_secret(environ), route.action, named.get("run"))
             if ledger and route is self.express.route:
-                self.express.remember(environ, named["run"], ledger._actor)
-            if (query := environ.get("QUERY_STRING", "")) or requires_query:
-                named |= arguments.from_query(route.query, query)
-            if route.method != "GET":
-                body = bodies.read(route, request)
-                if isinstance(route.body, Media):
-                    named["body"] = body
-                else:
-                    named |= arguments.from_json(route.body, bodies.parse(body or b"{}"))
-            result = route.call(ledger, **named)
+                self.express.remember(environ, named["run"], ledger)
+            result = route.call(ledger, **named, **route.read(environ))
             if isinstance(result, Response):
                 return result
             return replies.as_json(result, route.statuses[0])
@@ -128,24 +111,13 @@ def _secret(environ: Mapping[str, Any]) -> str:
     return secret.strip()
 
 
-def _described() -> JsonObject:
-    """The route's pattern stands for the path, which is the sender's text."""
-    rule, run = request.url_rule, (request.view_args or {}).get("run")
-    return {
-        "peer": request.remote_addr,
-        "method": request.method[:16],
-        "route": rule and rule.rule.replace("<", "{").replace(">", "}"),
-        "run": run if run and RUN_NAME.fullmatch(run) else None,
-    }
-
-
 def noted(raised: Exception) -> LedgerError:
     """The error as its sender may see it. The request's log line gets its code."""
     error = _translated(raised)
-    notes = request.environ[NOTES]
+    notes = logs.notes(request.environ)
     notes["code"] = error.code
-    if error.code == problems.INTERNAL_ERROR:
-        logs.logger.error("exception", exc_info=raised, extra={"lines": [{}]})
+    if error.code == wire.INTERNAL_ERROR:
+        logs.logger.error("exception", exc_info=raised, extra={"fields": {}})
     elif error.status >= 500:
         notes["detail"] = error.message
     return error
@@ -163,9 +135,9 @@ def _translated(error: Exception) -> LedgerError:
         return error
     if isinstance(error, MethodNotAllowed):
         methods = " or ".join(sorted(set(error.valid_methods or ()) - {"HEAD"}))
-        return problems.WrongMethod("wrong_method", f"This path takes only {methods}.")
+        return wire.WrongMethod("wrong_method", f"This path takes only {methods}.")
     if isinstance(error, HTTPException) and error.code == 404:
         return NotFound("unknown_route", "There is no such route. /openapi.json lists them.")
     if isinstance(error, HTTPException) and (error.code or 500) < 500:
         return InvalidInput("malformed_request", "The request is malformed, or was cut off.")
-    return LedgerError(problems.INTERNAL_ERROR, "The server met a fault of its own. See its log.")
+    return LedgerError(wire.INTERNAL_ERROR, "The server met a fault of its own. See its log.")

@@ -3,6 +3,7 @@
 import base64
 import re
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any, get_args
 from urllib.parse import parse_qsl
 
@@ -88,7 +89,9 @@ def paged(after: fields.Field[Any], **others: fields.Field[Any]) -> Schema:
     return arguments(**others, after=after, limit=QueryWhole(metadata=most))
 
 
-def from_query(schema: Schema | None, query: str) -> JsonObject:
+@lru_cache(256)
+def from_query(schema: Schema | None, query: str) -> Mapping[str, Json]:
+    """The arguments in a query. They are remembered, since collectors send the same few."""
     given: dict[str, str] = {}
     for name, value in parse_qsl(query, keep_blank_values=True):
         if name in given:

@@ -1,34 +1,23 @@
-"""Reading a request's body: whole or not at all, and within its route's limit."""
+"""Parsing a request's body: one JSON value, or a batch of responses as JSON Lines."""
 
-from flask import Request
+import base64
+import io
+import re
+from contextlib import suppress
 
 from evidence_ledger.records import limits, strict_json
-from evidence_ledger.records.errors import Fault, InvalidInput, TooLarge
+from evidence_ledger.records.errors import Fault, InvalidInput
+from evidence_ledger.records.runs import Submission, Unreadable
 from evidence_ledger.records.strict_json import Json, JsonError
 
+from ..client.wire import too_many_lines
 from ..files.json_rows import advice
-from .route import Route
+from ..files.response_file import rows_from_lines
 
-
-def wanted(route: Route, declared: int | None) -> int:
-    """How many bytes to read. One past the limit shows that a body is too large."""
-    if declared and declared > route.body_bytes and not route.records_oversize:
-        raise _too_large(route)
-    return route.body_bytes + 1
-
-
-def read(route: Route, request: Request) -> bytes:
-    if request.environ.get("HTTP_CONTENT_ENCODING", "identity") != "identity":
-        raise InvalidInput("encoded_body", "Send the body as it is, with no Content-Encoding.")
-    room = wanted(route, request.content_length)
-    parts = []
-    # A file's `read` sets aside all that it is asked for, however little there is.
-    while room and (part := request.stream.read(min(room, limits.MIB))):
-        parts.append(part)
-        room -= len(part)
-    if not room and not route.records_oversize:
-        raise _too_large(route)
-    return b"".join(parts)
+# Blank lines cost time too. There is room for one after each response.
+_LINES_WITH_BLANKS = 2 * limits.BATCH_LINES + 1
+_SHORT_LINE_BYTES = 64 * 1024
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.?)*+"?', re.DOTALL)
 
 
 def parse(body: bytes) -> Json:
@@ -41,6 +30,30 @@ def parse(body: bytes) -> Json:
         raise InvalidInput("malformed_json", "The body must be one JSON value.", [fault]) from None
 
 
-def _too_large(route: Route) -> TooLarge:
-    size = route.body_bytes // limits.MIB
-    return TooLarge("too_large", f"The body of this request may have at most {size} MiB.")
+def batch(body: bytes) -> dict[int, Submission | Unreadable]:
+    """What each line that is not blank holds, by its number."""
+    if body.count(b"\n") > _LINES_WITH_BLANKS:
+        raise too_many_lines()
+    lines = enumerate(io.BytesIO(body), 1)
+    return {number: item for number, raw in lines if (item := _item(raw))}
+
+
+def _item(raw: bytes) -> Submission | Unreadable | None:
+    # Only a response's strings are long. Millions of tiny values would fill the memory if parsed.
+    if len(raw) > _SHORT_LINE_BYTES and len(_STRING.sub(b"", raw, 1000)) > _SHORT_LINE_BYTES:
+        return Unreadable(raw.removesuffix(b"\n"), "a line must be one response, as a JSON object")
+    row = next(rows_from_lines("", [raw], strict=True), None)
+    if isinstance(row, Fault):
+        return _declared(raw) or Unreadable(raw.removesuffix(b"\n"), row.message)
+    if row is None:
+        return None
+    return Submission(row.body, row.trial, row.case, row.repetition, row.attempt, row.attachments)
+
+
+def _declared(raw: bytes) -> Unreadable | None:
+    """Bytes that the sender could not read itself, and passes on for the ledger to keep."""
+    with suppress(ValueError):
+        match strict_json.loads(raw):
+            case {"unreadable": str(fault), "base64": str(encoded), **others} if not others:
+                return Unreadable(base64.b64decode(encoded, validate=True), fault)
+    return None

@@ -15,11 +15,11 @@ from evidence_ledger.records.access import Action
 from evidence_ledger.records.errors import InvalidInput, LedgerError
 from evidence_ledger.records.limits import PAGE_DEFAULT
 from evidence_ledger.records.views import EventPage
-from evidence_ledger.service.ledger import Ledger
+from evidence_ledger.service.ledger import Holder
 
+from ..client.wire import RateLimited
 from ..render import EVENT_FORMATS, MEDIA_TYPES
-from . import caching, limits, queries, replies
-from .problems import RateLimited
+from . import limits, replies
 
 stopping = threading.Event()
 """The server sets this, and every follower is then answered at once."""
@@ -33,19 +33,19 @@ Fetch = Callable[[int | None], EventPage]
 
 
 def events(
-    ledger: Ledger,
+    ledger: Holder,
     run: str | None = None,
     after: int | None = None,
     limit: int = PAGE_DEFAULT,
     wait: int | None = None,
     format: str | None = None,
 ) -> Response:
-    kind = queries.chosen(format, EVENT_FORMATS)
+    kind = replies.chosen(format, EVENT_FORMATS)
     secret = request.headers["Authorization"].partition(" ")[2].strip()
 
     def fetch(after: int | None) -> EventPage:
-        """The token is checked each time, since it may be revoked while its holder waits."""
-        seen = ledger._as_holder_of(secret, Action.AUDIT, None)
+        """The next page, if the token still holds: it may be revoked while its holder waits."""
+        seen = Holder.of(ledger, secret, Action.AUDIT, None)
         return seen.events(run=run, after=after, limit=limit)
 
     if last := request.headers.get("Last-Event-ID"):
@@ -60,7 +60,7 @@ def events(
         return reply
     if wait and not page["events"]:
         page = _awaited(fetch, page, after, wait)
-    return caching.tagged(queries.listed(page, "events", kind))
+    return replies.listed(page, "events", kind)
 
 
 def _awaited(fetch: Fetch, page: EventPage, after: int | None, seconds: int) -> EventPage:
@@ -76,7 +76,7 @@ def _awaited(fetch: Fetch, page: EventPage, after: int | None, seconds: int) -> 
 
 
 def _stream(fetch: Fetch, page: EventPage, after: int | None, seconds: int) -> Iterator[bytes]:
-    """Without a place, a client gets what there is. Its reconnecting then amounts to polling."""
+    """Server-sent events. With every place taken, it ends at once and the client reconnects."""
     placed = _places.acquire(blocking=False)
     try:
         deadline = time.monotonic() + (seconds if placed else 0)
@@ -102,5 +102,5 @@ def _stream(fetch: Fetch, page: EventPage, after: int | None, seconds: int) -> I
 
 
 def _paused(deadline: float) -> bool:
-    """Other processes write too, so the database has to be asked again and again."""
+    """Wait before asking the store again, as other processes write too. False once time is up."""
     return time.monotonic() < deadline and not stopping.wait(_PAUSE_SECONDS)

@@ -21,10 +21,9 @@ from wsgiref.types import WSGIApplication, WSGIEnvironment
 from evidence_ledger.records.errors import InvalidInput, LedgerError, TooLarge
 from evidence_ledger.records.limits import RESPONSE_BYTES
 
+from ..client.wire import TooSlow
 from . import limits
 from .express import Express
-from .lane import Lane
-from .problems import TooSlow
 from .replies import no_scratch_space
 
 T = TypeVar("T")
@@ -50,21 +49,17 @@ class Gateway:
         self._idle_seconds = idle_seconds
         self._threads = ThreadPoolExecutor(limits.THREADS, "request")
         self._express = express
-        self._lane = express and Lane(express.serve, limits.THREADS)
 
     def close(self) -> None:
         """Wait for the threads. One may still be at work for a client that has left."""
         self._threads.shutdown()
-        if self._lane:
-            self._lane.close()
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         environ = _environ(scope)
         upload = _Upload(environ, receive, self._idle_seconds)
         with upload.file:
             environ["wsgi.input"] = await self._take_in(upload, environ)
-            ticket = self._express and self._express.ticket(environ)
-            if ticket and self._lane and (answer := await self._lane.submit(ticket)):
+            if self._express and (answer := await self._express.answer(environ)):
                 status, head, body = answer
                 await send({"type": "http.response.start", "status": status, "headers": head})
                 await send({"type": "http.response.body", "body": body})

@@ -1,37 +1,52 @@
-"""The routes that are more than a call of one `Ledger` method."""
+"""The routes that are more than a call of one of the ledger's methods."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Literal, TypedDict
+from importlib.metadata import version
+from typing import Any, BinaryIO, Literal, TypedDict
 
 from flask import Response, current_app
 
 from evidence_ledger.protocols import suites
-from evidence_ledger.records import views
+from evidence_ledger.records import limits, views
 from evidence_ledger.records.errors import LedgerError
-from evidence_ledger.service.ledger import Ledger
+from evidence_ledger.records.interface import Connection
+from evidence_ledger.records.strict_json import JsonObject
 
-from ..client import batches
-from . import bodies, queries, replies
+from ..render import LIST_FORMATS, REPORT_FORMATS, rows
+from . import bodies, replies
+
+_OFFLINE_PAGE = (
+    "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'"
+)
+
+
+_version = functools.cache(version)
 
 
 class Health(TypedDict):
     status: Literal["ok"]
 
 
-def register(ledger: Ledger, body: bytes) -> views.SuiteView:
+def register(ledger: Connection, body: bytes) -> views.SuiteView:
     return ledger.register(suites.from_json(bodies.parse(body)))
 
 
-def respond(ledger: Ledger, run: str, trial: str, body: bytes, **options: Any) -> Response:
+def respond(ledger: Connection, run: str, trial: str, body: bytes, **options: Any) -> Response:
     receipt = ledger.respond(run, trial, body, **options)
-    return replies.as_json(receipt, 200 if receipt["duplicate"] else 201)
+    return replies.as_json(receipt, status_of(receipt))
 
 
-def respond_many(ledger: Ledger, run: str, body: bytes, **options: Any) -> views.Batch:
-    """The ledger counts submissions, but a sender counts lines, blank ones too."""
-    numbers, batch = batches.read(body)
+def status_of(receipt: views.Receipt) -> int:
+    return 200 if receipt["duplicate"] else 201
+
+
+def respond_many(ledger: Connection, run: str, body: bytes, **options: Any) -> views.Batch:
+    """Record a batch. Faults and outcomes get the sender's line numbers, which count blanks."""
+    numbers = bodies.batch(body)
     try:
-        result = ledger.respond_many(run, batch, **options)
+        result = ledger.respond_many(run, list(numbers.values()), **options)
     except LedgerError as error:
         lines = {f"line {count}": f"line {number}" for count, number in enumerate(numbers, 1)}
         error.faults = tuple(replace(f, where=lines.get(f.where, f.where)) for f in error.faults)
@@ -41,31 +56,31 @@ def respond_many(ledger: Ledger, run: str, body: bytes, **options: Any) -> views
     return result
 
 
-def score(ledger: Ledger, run: str, trials: bool = True) -> Response:
-    return queries.report_as_json(ledger, ledger.score(run, trials=False), trials)
+def score(ledger: Connection, run: str, trials: bool = True) -> Response:
+    return report_as_json(ledger, ledger.score(run, trials=False), trials)
 
 
-def metrics(ledger: Ledger) -> Response:
+def metrics(ledger: Connection) -> Response:
     from .metrics import exposition
 
     return exposition(ledger)
 
 
-def checkpoint(ledger: Ledger) -> Response:
+def checkpoint(ledger: Connection) -> Response:
     return Response(ledger.checkpoint(), content_type="text/plain; charset=utf-8")
 
 
-def blob(ledger: Ledger, id: str) -> Response:
+def blob(ledger: Connection, id: str) -> Response:
     return Response(ledger.blob(id), content_type="application/octet-stream")
 
 
-def export(ledger: Ledger, **options: Any) -> Response:
+def export(ledger: Connection, **options: Any) -> Response:
     reply = replies.spooled(lambda file: ledger.export(file, **options), "application/zip")
     reply.headers["Content-Disposition"] = 'attachment; filename="bundle.zip"'
     return reply
 
 
-def revoke_token(ledger: Ledger, id: str) -> views.Recorded:
+def revoke_token(ledger: Connection, id: str) -> views.Recorded:
     return ledger.revoke_token(id)
 
 
@@ -75,3 +90,82 @@ def openapi(_: None) -> Any:
 
 def health(_: None) -> Health:
     return {"status": "ok"}
+
+
+def with_etag(call: Callable[..., Any], items: str | None = None) -> Callable[..., Response]:
+    """A handler that sends a method's result as JSON. `items` names the list of a page."""
+
+    @functools.wraps(call)
+    def query(ledger: Connection, **named: Any) -> Response:
+        found = call(ledger, **named)
+        return (
+            replies.listed(found, items, "json")
+            if items
+            else replies.tagged(replies.as_json(found))
+        )
+
+    return query
+
+
+def runs(ledger: Connection, format: str | None = None, **wanted: Any) -> Response:
+    page, kind = ledger.runs(**wanted), replies.chosen(format, LIST_FORMATS)
+    return replies.listed(page, "runs", kind, rows.RUN_COLUMNS, rows.of_run)
+
+
+def trials(ledger: Connection, format: str | None = None, **wanted: Any) -> Response:
+    page, kind = ledger.trials(**wanted), replies.chosen(format, LIST_FORMATS)
+    return replies.listed(page, "trials", kind, rows.TRIAL_COLUMNS)
+
+
+def findings(ledger: Connection, run: str, format: str | None = None, **wanted: Any) -> Response:
+    page, kind = ledger.findings(run, **wanted), replies.chosen(format, LIST_FORMATS)
+    columns = rows.finding_columns(ledger.run(run)["protocol"]) if kind == "csv" else ()
+    flat = functools.partial(rows.of_finding, run)
+    return replies.listed(page, "findings", kind, columns, flat)
+
+
+def report(
+    ledger: Connection, run: str, trials: bool = True, format: str | None = None
+) -> Response:
+    from ..render.reports import write
+
+    totals, kind = ledger.report(run, trials=False), replies.chosen(format, REPORT_FORMATS)
+    if kind == "html":
+        page = Response(
+            "".join(write(ledger, totals, kind)), content_type=replies.content_type(kind)
+        )
+        reply = replies.tagged(page)
+        # A browser applies the headers of a 304 to the page that it kept.
+        reply.headers["Content-Security-Policy"] = _OFFLINE_PAGE
+        return reply
+    # The records never change, and the totals name their plan. So a 304 need not read them.
+    tag = replies.tag_of(
+        f"{_version('evidence-ledger')} {kind} {trials}".encode(), replies.encode(totals)
+    )
+    if same := replies.unchanged(tag):
+        return same
+    if kind == "json":
+        return replies.marked(report_as_json(ledger, totals, trials), tag)
+
+    def spool(file: BinaryIO) -> None:
+        for part in write(ledger, totals, kind):
+            file.write(part.encode())
+
+    return replies.marked(replies.spooled(spool, replies.content_type(kind)), tag)
+
+
+def report_as_json(ledger: Connection, totals: JsonObject, trials: bool) -> Response:
+    """A report as JSON. Its records pass through a file a page at a time, to bound memory."""
+    if not trials:
+        return replies.as_json(totals)
+
+    def write(file: BinaryIO) -> None:
+        file.write(replies.encode(totals).removesuffix(b"}") + b',"trials":[')
+        after: int | None = 0
+        while after is not None:
+            page = ledger.findings(totals["run"], after=after, limit=limits.PAGE_ITEMS)
+            after = page["next"]
+            file.write(replies.encode(page["findings"])[1:-1])
+            file.write(b"]}\n" if after is None else b",")
+
+    return replies.spooled(write, "application/json")

@@ -4,10 +4,11 @@ import json
 import logging
 import re
 import sys
-from collections.abc import Sequence
+import time
 from datetime import UTC, datetime
+from wsgiref.types import WSGIEnvironment
 
-from evidence_ledger.records.events import timestamp
+from evidence_ledger.records.events import RUN_NAME, timestamp
 from evidence_ledger.records.strict_json import Json, JsonObject
 
 logger = logging.getLogger("evidence_ledger.server")
@@ -18,31 +19,50 @@ _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def log(level: int, event: str, **fields: Json) -> None:
-    log_each(level, event, [fields])
-
-
-def log_each(level: int, event: str, lines: Sequence[JsonObject]) -> None:
-    """A line for each, in one write."""
-    if lines and logger.isEnabledFor(level):
+    if logger.isEnabledFor(level):
+        # `logger.log` would walk the stack to find its caller, for every receipt.
         record = logging.LogRecord(logger.name, level, "", 0, event, None, None)
-        record.lines = lines
+        record.fields = fields
         logger.handle(record)
+
+
+def notes(environ: WSGIEnvironment) -> JsonObject:
+    """The fields that a request's line will have beyond the usual ones."""
+    found: JsonObject = environ.setdefault("evidence_ledger.notes", {})
+    return found
+
+
+def log_request(
+    environ: WSGIEnvironment, route: str | None, run: str | None, status: int, began: float
+) -> None:
+    """The line for one request. The route's pattern stands for the path, which is anyone's text."""
+    method = environ["REQUEST_METHOD"].upper()
+    log(
+        logging.ERROR if status >= 500 else logging.INFO,
+        "request",
+        peer=environ.get("REMOTE_ADDR"),
+        method=method[:16] if method.isalpha() else "OTHER",
+        route=route,
+        run=run if run and RUN_NAME.fullmatch(run) else None,
+        status=status,
+        ms=round(1000 * (time.perf_counter() - began), 1),
+        **notes(environ),
+    )
 
 
 class _AsJson(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        time = timestamp(datetime.fromtimestamp(record.created, UTC))
-        entry = {"time": time, "level": record.levelname.lower(), "event": record.msg}
-        if (lines := getattr(record, "lines", None)) is None:
-            lines = [{"event": "message", "message": record.getMessage()}]
+        when = timestamp(datetime.fromtimestamp(record.created, UTC))
+        entry = {"time": when, "level": record.levelname.lower(), "event": record.msg}
+        fields = getattr(record, "fields", None)
+        entry |= {"event": "message", "message": record.getMessage()} if fields is None else fields
         if record.exc_info:
-            lines = [each | {"traceback": self.formatException(record.exc_info)} for each in lines]
-        text = "\n".join(_encode(entry | each) for each in lines)
-        return _SECRET.sub("[token]", text.replace("\x7f", "\\u007f"))
+            entry["traceback"] = self.formatException(record.exc_info)
+        return _SECRET.sub("[token]", _encode(entry).replace("\x7f", "\\u007f"))
 
 
 def to_stderr(quiet: bool) -> None:
-    """With `quiet`, only warnings and errors."""
+    """Start logging. With `quiet`, only warnings and errors are written."""
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_AsJson())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)

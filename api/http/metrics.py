@@ -10,24 +10,23 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from evidence_ledger.chain.checkpoints import Checkpoint
 from evidence_ledger.records import limits
+from evidence_ledger.records.interface import Connection, every
 from evidence_ledger.records.runs import RunState
-from evidence_ledger.service.ledger import Ledger
 
-from ..client.connection import every
 from ..render.wording import inert
 
 _INFO = ("run", "state", "protocol", "suite", "suite_version", "candidate")
 _FLAGS = ("retrospective", "retracted")
 
 
-def exposition(ledger: Ledger) -> Response:
+def exposition(ledger: Connection) -> Response:
     text = generate_latest(_Collector(ledger))
     return Response(text, content_type="text/plain; version=0.0.4; charset=utf-8")
 
 
 @dataclass(frozen=True, slots=True)
 class _Collector:
-    ledger: Ledger
+    ledger: Connection
 
     def collect(self) -> Iterator[Metric]:
         by_state = _gauge("runs", "Runs by state.", "state")

@@ -18,8 +18,8 @@ from evidence_ledger.records.access import ACTIONS, Role
 from evidence_ledger.records.events import RUN_NAME, TRIAL_ID
 from evidence_ledger.records.strict_json import JsonObject
 
+from ..client import wire
 from ..render import MEDIA_TYPES
-from . import problems
 from .route import Media, Route
 
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
@@ -39,8 +39,8 @@ def document(routes: Iterable[Route]) -> JsonObject:
     converter = plugin.converter
     assert converter
     spec.components.security_scheme("token", {"type": "http", "scheme": "bearer"})
-    problem = {problems.MEDIA_TYPE: {"schema": _schema(spec, problems.Problem)}}
-    for kind in problems.KINDS.values():
+    problem = {wire.PROBLEM_TYPE: {"schema": _schema(spec, wire.Problem)}}
+    for kind in wire.KINDS.values():
         spec.components.response(kind.__name__, {"description": kind.__doc__, "content": problem})
     for route in routes:
         spec.path(route.path, operations={route.method.lower(): _operation(spec, converter, route)})
@@ -69,7 +69,7 @@ def _operation(spec: APISpec, converter: OpenAPIConverter, route: Route) -> Json
         paged = route.query is not None and "after" in route.query.fields
         replies["200"]["headers"] = _HEADERS if paged else {"ETag": _HEADERS["ETag"]}
         replies["304"] = {"description": "The ETag in If-None-Match is still that of the reply."}
-    replies |= {str(status): problems.KINDS[status].__name__ for status in _errors(route)}
+    replies |= {str(status): wire.KINDS[status].__name__ for status in _errors(route)}
     return operation | {"responses": replies}
 
 

@@ -4,11 +4,11 @@ import threading
 import time
 from collections.abc import Callable
 
-from .problems import RateLimited
+from ..client.wire import RateLimited
 
 
 class Rates:
-    """Each token may save up one second's requests, so waiting a second is always enough."""
+    """A token bucket for each token, which holds one second's requests."""
 
     def __init__(self, per_second: int, clock: Callable[[], float] = time.monotonic) -> None:
         self._per_second = per_second

@@ -1,20 +1,30 @@
-"""Making replies: JSON, large files, and RFC 9457 problems."""
+"""Making replies: JSON, pages of a list, large files, ETags and RFC 9457 problems."""
 
 import json
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from hashlib import sha256
 from http import HTTPStatus
-from typing import BinaryIO, cast
+from typing import Any, BinaryIO, cast
+from urllib.parse import quote, urlencode
 
 import orjson
-from flask import Response
+from flask import Response, request
 from werkzeug.wsgi import FileWrapper
 
 from evidence_ledger.records import limits
 from evidence_ledger.records.errors import LedgerError, Unauthenticated, Unavailable
-from evidence_ledger.records.strict_json import Json
+from evidence_ledger.records.strict_json import Json, JsonObject
 
-from . import problems
+from ..client import wire
+from ..render import MEDIA_TYPES, spreadsheet
+
+HEADERS = {
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'",
+}
+"""Every reply has these, unless it sets its own."""
 
 _CHUNK_BYTES = 256 * 1024
 
@@ -32,7 +42,7 @@ def as_json(value: Json, status: int = 200, media_type: str = "application/json"
 
 
 def spooled(write: Callable[[BinaryIO], None], media_type: str) -> Response:
-    """It is made whole before a byte is sent, so a failure is an error and not a short reply."""
+    """A reply that `write` makes whole first, so that a failure is an error and not a cut body."""
     file = cast(BinaryIO, tempfile.SpooledTemporaryFile(limits.MIB))  # noqa: SIM115
     try:
         write(file)
@@ -54,7 +64,7 @@ def no_scratch_space(error: OSError) -> Unavailable:
 
 
 def problem(error: LedgerError) -> Response:
-    document: problems.Problem = {
+    document: wire.Problem = {
         "type": "about:blank",
         "title": HTTPStatus(error.status).phrase,
         "status": error.status,
@@ -62,9 +72,68 @@ def problem(error: LedgerError) -> Response:
         "detail": error.message,
         "faults": [{"where": fault.where, "message": fault.message} for fault in error.faults],
     }
-    reply = as_json(document, error.status, problems.MEDIA_TYPE)
+    reply = as_json(document, error.status, wire.PROBLEM_TYPE)
     if isinstance(error, Unauthenticated):
         reply.headers["WWW-Authenticate"] = "Bearer"
     if error.status in (429, 503):
         reply.headers["Retry-After"] = "1"
+    return reply
+
+
+def chosen(named: str | None, offered: Sequence[str]) -> str:
+    """The format that the query names, or else the one that Accept prefers, or else the first."""
+    if named or "Accept" not in request.headers:
+        return named or offered[0]
+    kinds = {MEDIA_TYPES[kind]: kind for kind in offered}
+    kinds |= {f"{media_type}; charset=utf-8": kind for media_type, kind in kinds.items()}
+    if "jsonl" in offered:
+        kinds["application/x-ndjson"] = "jsonl"
+    return kinds.get(request.accept_mimetypes.best_match(kinds) or "", offered[0])
+
+
+def listed(
+    page: Mapping[str, Any],
+    items: str,
+    kind: str,
+    columns: Sequence[str] = (),
+    flat: Callable[[JsonObject], JsonObject] = dict,
+) -> Response:
+    """A page of a list in some format. A Link header holds `next`, as not every format can."""
+    if kind == "json":
+        reply = as_json(page)
+    elif kind == "jsonl":
+        lines = b"".join(encode(item) + b"\n" for item in page[items])
+        reply = Response(lines, content_type=content_type(kind))
+    else:
+        text = "".join(spreadsheet.write(columns, map(flat, page[items])))
+        reply = Response(text, content_type=content_type(kind))
+    if page["next"] is not None:
+        query = urlencode(request.args.to_dict() | {"after": page["next"]})
+        reply.headers["Link"] = f'<{quote(request.path)}?{query}>; rel="next"'
+    return tagged(reply)
+
+
+def content_type(kind: str) -> str:
+    media_type = MEDIA_TYPES[kind]
+    return f"{media_type}; charset=utf-8" if media_type.startswith("text/") else media_type
+
+
+def tagged(reply: Response) -> Response:
+    """The reply with its ETag, or a 304. The tag is a hash of the reply, so it reveals nothing."""
+    tag = tag_of(reply.headers.get("Link", "").encode(), reply.get_data())
+    return unchanged(tag) or marked(reply, tag)
+
+
+def tag_of(*parts: bytes) -> str:
+    return sha256(b"\n".join(parts)).hexdigest()
+
+
+def unchanged(tag: str) -> Response | None:
+    return marked(Response(status=304), tag) if request.if_none_match.contains_weak(tag) else None
+
+
+def marked(reply: Response, tag: str) -> Response:
+    reply.set_etag(tag)
+    reply.headers["Cache-Control"] = "private, no-cache"
+    reply.headers["Vary"] = "Accept, Authorization"
     return reply

@@ -1,13 +1,19 @@
-"""What the route table is made of."""
+"""`Route`: one operation of the API, and how it reads its arguments from a request."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
+from wsgiref.types import WSGIEnvironment
 
+from flask import Request
 from marshmallow import Schema
 
 from evidence_ledger.records import limits
 from evidence_ledger.records.access import Action
+from evidence_ledger.records.errors import InvalidInput, TooLarge
+from evidence_ledger.records.strict_json import JsonObject
+
+from . import arguments, bodies
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,8 +53,34 @@ class Route:
     formats: tuple[str, ...] = ()
     """Those in which `call` can reply, if there is a choice."""
     tagged: bool = False
-    """`call` sends an ETag, and may answer 304."""
+    """The reply has an ETag, and may be a 304."""
 
     @property
     def name(self) -> str:
         return self.call.__name__
+
+    def read(self, environ: WSGIEnvironment) -> JsonObject:
+        """The arguments in a request's query and body. A body is read whole or not at all."""
+        given = arguments.from_query(self.query, environ.get("QUERY_STRING", ""))
+        if self.method == "GET":
+            return dict(given)
+        if environ.get("HTTP_CONTENT_ENCODING", "identity") != "identity":
+            raise InvalidInput("encoded_body", "Send the body as it is, with no Content-Encoding.")
+        request = Request(environ, populate_request=False)
+        room, parts = self.room(request.content_length), []
+        # A file's `read` sets aside all that it is asked for, however little there is.
+        while room and (part := request.stream.read(min(room, limits.MIB))):
+            parts.append(part)
+            room -= len(part)
+        self.room(self.body_bytes + 1 - room)
+        body = b"".join(parts)
+        if isinstance(self.body, Media):
+            return {**given, "body": body}
+        return {**given, **arguments.from_json(self.body, bodies.parse(body or b"{}"))}
+
+    def room(self, size: int | None) -> int:
+        """How many bytes to read of a body of this size: one past the limit shows any excess."""
+        if size and size > self.body_bytes and not self.records_oversize:
+            most = self.body_bytes // limits.MIB
+            raise TooLarge("too_large", f"The body of this request may have at most {most} MiB.")
+        return self.body_bytes + 1

@@ -5,8 +5,8 @@ from evidence_ledger.records.access import Action
 from evidence_ledger.service.ledger import Ledger
 
 from ..render import EVENT_FORMATS, LIST_FORMATS, REPORT_FORMATS
-from . import arguments, feed, handlers, media, queries
-from .queries import with_etag
+from . import arguments, feed, handlers, media
+from .handlers import with_etag
 from .route import Route
 
 _RUN = "/v1/runs/{run}"
@@ -26,14 +26,14 @@ ROUTES = (
     Route("GET", "/v1/suites", Action.READ, with_etag(Ledger.suites, "suites"),
           "List the suites, with their corrections and the runs affected.", views.SuitePage,
           query=arguments.PAGE, tagged=True),
-    Route("GET", "/v1/runs", Action.LOOK, queries.runs,
+    Route("GET", "/v1/runs", Action.LOOK, handlers.runs,
           "List the runs.", views.RunPage,
           query=arguments.RUNS, formats=LIST_FORMATS, tagged=True),
     Route("GET", _RUN, Action.LOOK, with_etag(Ledger.run),
           "Show a run's state and counts.", views.RunView, tagged=True),
 
     # Collecting
-    Route("GET", f"{_RUN}/trials", Action.LOOK, queries.trials,
+    Route("GET", f"{_RUN}/trials", Action.LOOK, handlers.trials,
           "List a run's trials, with the prompt.", views.TrialPage,
           query=arguments.TRIALS, formats=LIST_FORMATS, tagged=True),
     Route("POST", f"{_TRIAL}/attempts", Action.RESPOND, Ledger.start_attempt,
@@ -75,10 +75,10 @@ ROUTES = (
           body=arguments.REDACTION, statuses=(201,)),
 
     # Reading
-    Route("GET", f"{_RUN}/report", Action.READ, queries.report,
+    Route("GET", f"{_RUN}/report", Action.READ, handlers.report,
           "Show a run's report.", media.REPORT,
           query=arguments.REPORT, errors=(409,), formats=REPORT_FORMATS, tagged=True),
-    Route("GET", f"{_RUN}/findings", Action.READ, queries.findings,
+    Route("GET", f"{_RUN}/findings", Action.READ, handlers.findings,
           "List a report's per-trial records that match every filter.", views.FindingPage,
           query=arguments.FINDINGS, errors=(409,), formats=LIST_FORMATS, tagged=True),
     Route("GET", f"{_RUN}/responses", Action.EXAMINE, with_etag(Ledger.responses, "responses"),

@@ -10,12 +10,12 @@ import signal
 import socket
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from socket import SOL_SOCKET
 
 from granian.constants import HTTPModes, Interfaces
 from granian.http import HTTP1Settings
 from granian.log import LogLevels
-from granian.net import SocketHolder  # type: ignore[attr-defined]
 from granian.server.embed import Server
 
 from evidence_ledger.records.errors import InvalidInput, quoted
@@ -27,7 +27,7 @@ _SWITCH_SECONDS = 0.0005
 
 
 def listen(host: str, port: int) -> socket.socket:
-    """granian would share a taken port with its holder, and cannot say which free one it got."""
+    """Reserve a port for `serve`. granian alone would share a taken one with its holder."""
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         family, *_, address = min(found, key=lambda each: each[0] != socket.AF_INET)
@@ -45,18 +45,11 @@ def listen(host: str, port: int) -> socket.socket:
 def serve(
     gateway: Gateway, listener: socket.socket, idle_seconds: int, ready: Callable[[str], None]
 ) -> None:
-    """Until SIGTERM or SIGINT. `ready` gets the URL, once connections are accepted."""
+    """Serve until SIGTERM or SIGINT. `ready` gets the URL, once connections are accepted."""
     # A receipt gives up the interpreter's lock some thirty times. While another thread computes a
     # report, it would wait the default of 5 ms to get it back each time.
     sys.setswitchinterval(_SWITCH_SECONDS)
     asyncio.run(_serve(gateway, listener, idle_seconds, ready))
-
-
-class _Granian(Server):
-    listener: socket.socket
-
-    def _init_shared_socket(self) -> None:
-        self._shd = SocketHolder(self.listener.detach(), False, self.backlog)  # type: ignore[call-arg,assignment]
 
 
 async def _serve(
@@ -64,12 +57,10 @@ async def _serve(
 ) -> None:
     host, port = listener.getsockname()[:2]
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    if hasattr(socket, "TCP_USER_TIMEOUT"):
-        # Connections inherit this. It drops a client that has stopped reading its reply.
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 1000 * idle_seconds)
-    server = _Granian(
+    server = Server(
         gateway,
+        host,
+        port,
         interface=Interfaces.ASGINL,
         http=HTTPModes.http1,
         websockets=False,
@@ -79,7 +70,6 @@ async def _serve(
         log_level=LogLevels.error,
         log_dictconfig={"handlers": {}, "loggers": {}},
     )
-    server.listener = listener
     loop = asyncio.get_running_loop()
 
     def stop() -> None:
@@ -90,29 +80,51 @@ async def _serve(
         feed.stopping.set()
         server.stop()  # type: ignore[no-untyped-call]
 
-    @server.on_startup
-    def started() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, stop)
+    listener.close()
+    serving = asyncio.create_task(server.serve())
+    while not (serving.done() or _tune_listener(host, port, idle_seconds)):
+        await asyncio.sleep(0.005)
+    if not serving.done():
         logs.log(logging.INFO, "listening", url=url, pid=os.getpid())
         if not ipaddress.ip_address(host).is_loopback:
             message = "Tokens and references cross the network in the clear. Use a TLS proxy."
             logs.log(logging.WARNING, "message", message=message)
         ready(url)
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        loop.add_signal_handler(number, stop)
-    await server.serve()
+    await serving
     await asyncio.to_thread(gateway.close)
     logs.log(logging.INFO, "stopped")
 
 
+def _tune_listener(host: str, port: int, idle_seconds: int) -> bool:
+    """Set the options that granian does not offer on its socket, or say that it has none yet."""
+    for descriptor in map(int, os.listdir("/dev/fd")):
+        with suppress(OSError), ExitStack() as stack:
+            found = socket.socket(fileno=descriptor)
+            stack.callback(found.detach)
+            # On Linux another thread makes it, and may not have come to `listen` yet.
+            is_ready = sys.platform != "linux" or found.getsockopt(SOL_SOCKET, socket.SO_ACCEPTCONN)
+            if is_ready and found.getsockname()[:2] == (host, port):
+                found.setsockopt(SOL_SOCKET, socket.SO_REUSEPORT, 0)
+                if hasattr(socket, "TCP_USER_TIMEOUT"):
+                    # Connections inherit this. It drops a client that has stopped reading.
+                    milliseconds = 1000 * idle_seconds
+                    found.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
+                return True
+    return False
+
+
 def _quit() -> None:
-    """Every receipt is durable already, so this is as safe as any crash."""
+    """End the process at once. Every receipt is durable already, so this is as safe as a crash."""
     logs.log(logging.WARNING, "stopped", unfinished=True)
     os._exit(1)
 
 
 def _connections() -> int:
-    """Each may need a temporary file too, and the ledger must never run out of descriptors."""
+    """How many connections to take, so that they and their temporary files leave the ledger some
+    descriptors.
+    """
     reserved = 4 * limits.THREADS
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     needed = 2 * limits.CONNECTIONS + reserved

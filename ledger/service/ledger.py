@@ -1,7 +1,7 @@
-"""`Ledger`: a ledger folder on this machine. The HTTP `Client` has the same methods."""
+"""`Ledger`: a ledger folder on this machine. `Connection` documents its methods."""
 
-import copy
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from os import PathLike
 from pathlib import Path
 from typing import BinaryIO, Self, TypeVar
@@ -10,6 +10,7 @@ from ..records import limits
 from ..records import views as shown
 from ..records.access import ACTIONS, Action, Grant, Role
 from ..records.events import LOCAL, Draft, Event, timestamp
+from ..records.interface import Connection
 from ..records.runs import Cause, Run, Submission, Unreadable, Via
 from ..records.strict_json import JsonObject
 from ..records.suites import Suite
@@ -26,7 +27,6 @@ from . import (
     freezing,
     judging,
     lookups,
-    posts,
     proofs,
     rebuilding,
     redaction,
@@ -39,13 +39,13 @@ from . import (
     views,
 )
 from .transaction import Environment, Transaction
-from .writer import Signed, Writer
+from .writer import Job, Signed, Writer
 
 T = TypeVar("T")
 
 
 @arguments.checked
-class Ledger:
+class Ledger(Connection):
     """Each command is one transaction. Threads may share a `Ledger`, and processes a folder."""
 
     def __init__(
@@ -77,13 +77,8 @@ class Ledger:
         return cls(path, _environment=_environment)
 
     def disconnect(self) -> None:
+        self._writer.close()
         self._store.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.disconnect()
 
     def identity(self) -> shown.Identity:
         return {"origin": self._key.name, "vkey": str(self._key)}
@@ -91,7 +86,6 @@ class Ledger:
     # Planning
 
     def register(self, suite: Suite) -> shown.SuiteView:
-        """Record a suite. The same content again returns the same id."""
         with self._store.translating():
             command = freezing.registration(suite)
         return views.of_suite(self._write(command))
@@ -113,7 +107,6 @@ class Ledger:
         gate: JsonObject | None = None,
         attachments: Mapping[str, bytes] | None = None,
     ) -> shown.RunView:
-        """Freeze a plan over the registered suite with the id `suite`."""
         optional = {"intake": intake, "settings": settings or None, "split": split, "note": note}
         optional["gate"] = gate
         terms = {"candidate": candidate} | {k: v for k, v in optional.items() if v is not None}
@@ -150,7 +143,6 @@ class Ledger:
         resume: bool = False,
         settings: JsonObject | None = None,
     ) -> shown.AttemptView:
-        """Claim a trial. With `resume`, a claim of the same token and `worker` is interrupted."""
         return self._write(lambda t: attempts.start(t, run, trial, worker, resume, settings))
 
     def fail_attempt(
@@ -175,11 +167,8 @@ class Ledger:
         attachments: Mapping[str, bytes] | None = None,
         via: str = "direct",
     ) -> shown.Receipt:
-        """Record a response byte for byte. A refusal is recorded too, and then raised."""
-        sent = [Submission(body, trial, attempt=attempt, attachments=attachments or {})]
-        known = arguments.code(Via, "via", via)
-        (verdict,), signed = self._execute(lambda t: submissions.submit(t, run, sent, known))
-        return replies.to_one(self._store, run, verdict, signed)
+        sent = Submission(body, trial, attempt=attempt, attachments=attachments or {})
+        return self._writer.wait_for(self._receiving(run, sent, via))
 
     def respond_many(
         self,
@@ -191,7 +180,6 @@ class Ledger:
         receipts: bool = True,
         via: str = "batch",
     ) -> shown.Batch:
-        """An outcome for each submission. An `atomic` batch with a fault raises instead."""
         known = arguments.code(Via, "via", via)
         verdicts, signed = self._execute(
             lambda t: submissions.submit(t, run, batch, known, atomic=atomic, dry_run=dry_run)
@@ -203,27 +191,23 @@ class Ledger:
     def stop_import(
         self, run: str, faults: Sequence[str], refused: Submission | None = None
     ) -> shown.RunView:
-        """Record, as one rejection, that an import was stopped and why."""
         self._write(lambda t: submissions.stop_import(t, run, faults, refused))
         return self.run(run)
 
     # Concluding
 
     def seal(self, run: str) -> shown.RunView:
-        """End collection, for good."""
         # The seal records the counts, so have them checked first, outside the lock.
         self.run(run)
         return self._step(run, lifecycle.seal)
 
     def score(self, run: str, *, trials: bool = True) -> JsonObject:
-        """Store a sealed run's report, and return it as `report` does."""
         self._conclude(run, lifecycle.score, {})
         return self.report(run, trials=trials)
 
     def rescore(
         self, run: str, new_run: str, *, suite: str | None = None, intake: JsonObject | None = None
     ) -> JsonObject:
-        """Judge a run's responses anew, as a derived run. `suite` is the id of a correction."""
         with self._store.read() as snapshot:
             random = self._environment.random
             command = rescoring.derivation(snapshot, run, new_run, suite, intake, random)
@@ -231,22 +215,18 @@ class Ledger:
         return self.score(new_run, trials=False)
 
     def close(self, run: str) -> shown.RunView:
-        """Mark a scored run as final."""
         return self._step(run, lifecycle.close)
 
     def abandon(self, run: str, reason: str, *, by: str | None = None) -> shown.RunView:
-        """Give a run up. What it had come to is stored, and shown beside its siblings."""
         self._conclude(run, lifecycle.abandon, remarks.reason(reason, by))
         return self.run(run)
 
     def retract(self, run: str, reason: str, *, by: str | None = None) -> shown.RunView:
-        """Mark a scored run as withdrawn. It stays in sight."""
         return self._step(run, lifecycle.retract, remarks.reason(reason, by))
 
     def annotate(
         self, run: str, kind: str, content: JsonObject, *, trial: str | None = None
     ) -> shown.Recorded:
-        """Record a later judgment. It joins the run's context, and changes no finding."""
         event = self._write(lambda t: remarks.annotate(t, run, kind, content, trial))
         return self._recorded([event])
 
@@ -261,7 +241,6 @@ class Ledger:
         inputs: bool = False,
         role: str | None = None,
     ) -> shown.Recorded:
-        """Erase all that is kept for a trial or an event (or one `role` of it), or the inputs."""
         why = remarks.reason(reason, by)
         recorded = self._write(lambda t: redaction.redact(t, run, why, trial, event, inputs, role))
         self._store.scrub()
@@ -285,7 +264,6 @@ class Ledger:
         after: int | None = None,
         limit: int = limits.PAGE_DEFAULT,
     ) -> shown.RunPage:
-        """`suite` is an id or a name."""
         wanted = {"state": state, "protocol": protocol, "suite": suite, "candidate": candidate}
         wanted["run"] = self._grant.run if self._grant else None
         with self._store.read() as snapshot:
@@ -300,7 +278,6 @@ class Ledger:
             return view
 
     def report(self, run: str, *, trials: bool = True) -> JsonObject:
-        """The stored report with its `context`. For a large run, page `findings` for `trials`."""
         with self._store.read() as snapshot:
             return views.report(snapshot, lookups.run(snapshot.state, run), trials)
 
@@ -320,7 +297,6 @@ class Ledger:
         after: int | None = None,
         limit: int = limits.PAGE_DEFAULT,
     ) -> shown.FindingPage:
-        """A report's records that match every filter. An invalid one may have a `decision` too."""
         wanted = {"status": status, "reference": reference, "decision": decision, "agrees": agrees}
         wanted |= {"group": group, "tag": tag, "problem": problem, "cause": cause, "case": case}
         with self._store.read() as snapshot:
@@ -328,7 +304,6 @@ class Ledger:
             return findings.query(snapshot, found, wanted, after or 0, limit)
 
     def trial(self, run: str, trial: str) -> shown.TrialDetail:
-        """All that is kept about one trial of a run that is no longer open."""
         note = self.checkpoint()
         with self._store.read() as snapshot:
             return evidence.trial(snapshot, lookups.run(snapshot.state, run), trial, note)
@@ -341,13 +316,11 @@ class Ledger:
             return evidence.rejections(snapshot, found, after or 0, limit)
 
     def compare(self, a: str, b: str, *, shared_cases: bool = False) -> JsonObject:
-        """Run `a` minus run `b`. With `shared_cases`, those that only one has are left out."""
         with self._store.read() as snapshot:
             first, second = (lookups.run(snapshot.state, name) for name in (a, b))
             return judging.compare(snapshot, first, second, shared_cases)
 
     def gate(self, run: str, limits: JsonObject | None = None) -> shown.GateResult:
-        """Whether the report keeps these limits, and those that its plan froze."""
         with self._store.read() as snapshot:
             return judging.gate(snapshot, lookups.run(snapshot.state, run), limits)
 
@@ -367,7 +340,6 @@ class Ledger:
             return views.event_page(snapshot, found, after, limit)
 
     def checkpoint(self) -> str:
-        """The signed note for the whole log. A copy that cannot sign gives the last one."""
         if not (self._store.is_writable and (self._store.folder / folder.KEY).exists()):
             return folder.last_signed(self._store, self._key)
         return self._execute(lambda _: None)[1].note
@@ -381,21 +353,15 @@ class Ledger:
             return proofs.consistency(snapshot.log, old_size, size)
 
     def blob(self, blob_id: str) -> bytes:
-        """A blob as it is hashed: 32 bytes of salt, then the content."""
         with self._store.read() as snapshot:
             return views.blob(snapshot, blob_id)
 
     def export(
         self, file: BinaryIO, *, run: str | None = None, blobs: bool = True, start: int = 0
     ) -> None:
-        """Write a bundle: every event, with all blobs, those of one `run`, or none.
-
-        With `start` it leaves earlier events out, and is of use only to a mirror.
-        """
         exporting.export(self._store, self.checkpoint(), file, run, blobs, start)
 
     def rebuild(self) -> shown.Rebuilt:
-        """Make the projections again from events and blobs."""
         return rebuilding.rebuild(self._store, self._key)
 
     # Tokens
@@ -403,7 +369,6 @@ class Ledger:
     def create_token(
         self, role: str, *, run: str | None = None, expires_in: int | None = None
     ) -> shown.TokenView:
-        """`expires_in` is in seconds. The secret is returned once, and stored only as a hash."""
         known = arguments.code(Role, "role", role)
         return self._write(lambda t: tokens.create(t, known, run, expires_in))
 
@@ -417,13 +382,8 @@ class Ledger:
             taken, more = views.page(snapshot.state.grants_after(after or ""), limit)
         return {"tokens": list(map(views.of_grant, taken)), "next": taken[-1].id if more else None}
 
-    def _as_holder_of(self, secret: str, action: Action, run: str | None) -> Self:
-        """This ledger as a token's holder sees it, if the token allows `action`."""
-        with self._store.read() as snapshot:
-            grant = tokens.grant_of(snapshot, secret, action, run, self._now())
-        seen = copy.copy(self)
-        seen._grant = grant
-        return seen
+    def _as_holder_of(self, secret: str, action: Action, run: str | None) -> "Ledger":  # SHIM
+        return Holder.of(self, secret, action, run)
 
     @property
     def _actor(self) -> str:
@@ -438,8 +398,13 @@ class Ledger:
     def _execute(self, command: Callable[[Transaction], T]) -> tuple[T, Signed]:
         return self._writer.execute(command, self._actor)
 
-    def _respond_together(self, sent: Sequence[posts.Post]) -> list[shown.Receipt | Exception]:
-        return list(posts.record(self._store, self._writer, sent))
+    def _receiving(self, run: str, sent: Submission, via: str) -> Job[shown.Receipt]:
+        known = arguments.code(Via, "via", via)
+        return Job(
+            lambda t: submissions.submit(t, run, [sent], known)[0],
+            self._actor,
+            lambda verdict, signed: replies.to_one(self._store, run, verdict, signed),
+        )
 
     def _write(self, command: Callable[[Transaction], T]) -> T:
         return self._execute(command)[0]
@@ -458,3 +423,21 @@ class Ledger:
     def _recorded(self, recorded: list[Event]) -> shown.Recorded:
         with self._store.read() as snapshot:
             return {"events": [views.of_event(snapshot.log.row(each.seq)) for each in recorded]}
+
+
+class Holder(Ledger):
+    """An open ledger as a token's holder sees it. This is how a server acts for its clients."""
+
+    def __init__(self, ledger: Ledger, grant: Grant) -> None:
+        vars(self).update(vars(ledger))
+        self.grant = self._grant = grant
+
+    @classmethod
+    def of(cls, ledger: Ledger, secret: str, action: Action, run: str | None) -> Self:
+        """The holder of a secret. It raises unless the token allows `action` in `run`."""
+        with ledger._store.read() as snapshot:
+            return cls(ledger, tokens.grant_of(snapshot, secret, action, run, ledger._now()))
+
+    def post(self, run: str, sent: Submission, via: str) -> Future[shown.Receipt]:
+        """`respond` without waiting, for an event loop. The write checks the token again."""
+        return self._writer.submit(self._receiving(run, sent, via))

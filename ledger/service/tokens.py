@@ -7,6 +7,7 @@ from ..records.events import later
 from ..records.views import TokenView
 from ..runs import access
 from ..store.database import Snapshot
+from ..store.log import damaged
 from . import arguments, views
 from .transaction import Transaction
 
@@ -25,12 +26,13 @@ def create(transaction: Transaction, role: Role, run: str | None, life: int | No
     return {**views.of_grant(Grant(token_id, role, run, expires)), "token": secret}
 
 
-def grant_of(
-    snapshot: Snapshot, secret: str, action: Action, run: str | None, now: str
-) -> Grant | None:
-    """The secret's grant, if that allows `action`."""
+def grant_of(snapshot: Snapshot, secret: str, action: Action, run: str | None, now: str) -> Grant:
+    """The secret's grant. It raises unless that allows `action`."""
     token_id = snapshot.log.token_of(_digest(secret))
-    return access.allow(snapshot.state, token_id or "", action, run, now)
+    grant = access.allow(snapshot.state, token_id or "", action, run, now)
+    if grant is None:
+        raise damaged("a secret is stored for the local operator, who has no token")
+    return grant
 
 
 def _digest(secret: str) -> bytes:

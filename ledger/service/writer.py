@@ -2,10 +2,11 @@
 
 import logging
 import threading
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from ..chain import events, merkle
 from ..chain.checkpoints import Checkpoint
@@ -19,6 +20,7 @@ from . import folder
 from .transaction import Environment, Head, Transaction
 
 T = TypeVar("T")
+R = TypeVar("R")
 logger = logging.getLogger("evidence_ledger")
 
 
@@ -31,26 +33,21 @@ class Signed:
     nodes: dict[tuple[int, int], bytes]
 
 
-@dataclass(slots=True, eq=False)
-class Job:
-    command: Callable[[Transaction], Any]
-    actor: str
-    result: Any = None
-    error: BaseException | None = None
-    signed: Signed | None = None
-    chosen: bool = False
-    finished: bool = False
-    wake: threading.Lock = field(default_factory=threading.Lock)
+class Job(Generic[T]):
+    """A command that waits for its commit. `reply` turns its result into what the caller gets."""
 
-    def outcome(self) -> tuple[Any, Signed]:
-        if self.error:
-            raise self.error
-        if self.signed is None:
-            raise Unavailable("interrupted", "The write was interrupted. Repeating it is harmless.")
-        return self.result, self.signed
+    def __init__(
+        self, command: Callable[[Transaction], R], actor: str, reply: Callable[[R, Signed], T]
+    ) -> None:
+        self.command = command
+        self.actor = actor
+        self.reply = reply
+        self.future: Future[T] = Future()
 
 
 class Writer:
+    """The one queue in front of the store. One thread at a time commits all that waits in it."""
+
     def __init__(self, store: Store, key: VerifierKey, environment: Environment) -> None:
         self._store = store
         self._key = key
@@ -58,76 +55,93 @@ class Writer:
         self._intake = Intake()
         self._signer: Signer | None = None
         self._mutex = threading.Lock()
-        self._waiting: list[Job] = []
-        self._has_leader = False
+        self._waiting: list[Job[Any]] = []
+        self._is_busy = False
+        self._thread = ThreadPoolExecutor(1, "writer")
         self._last: tuple[str, Signed] | None = None
+
+    def close(self) -> None:
+        """Wait until every submitted job has ended."""
+        thread, self._thread = self._thread, ThreadPoolExecutor(1, "writer")
+        thread.shutdown()
 
     def execute(self, command: Callable[[Transaction], T], actor: str) -> tuple[T, Signed]:
         """Run `command` in a transaction. Returns only once that is durable and signed."""
-        job = Job(command, actor)
-        self.execute_all([job])
-        return job.outcome()
+        return self.wait_for(Job(command, actor, lambda result, signed: (result, signed)))
 
-    def execute_all(self, jobs: Sequence[Job]) -> None:
-        """They join the line together, so they share a commit, and the first waits for all."""
-        if not jobs:
-            return
-        for job in jobs:
-            job.wake.acquire()
-        with self._mutex:
-            self._waiting += jobs
-            leads, self._has_leader = not self._has_leader, True
-        if not leads:
+    def wait_for(self, job: Job[T]) -> T:
+        """Queue a job and wait. At an idle writer the caller commits, so Ctrl-C can stop it."""
+        if self._join(job):
             try:
-                jobs[0].wake.acquire()
-            except BaseException:
-                self._withdraw(jobs)
-                raise
-        if not jobs[0].finished:
-            self._lead()
-
-    def _lead(self) -> None:
-        with self._mutex:
-            jobs, self._waiting = self._waiting, []
+                self._commit_waiting()
+            finally:
+                if self._has_more():
+                    # The pool takes no work once the main thread has ended, but others may go on.
+                    threading.Thread(target=self._drain, name="writer").start()
         try:
-            self._attempt(jobs)
+            return job.future.result()
         finally:
-            with self._mutex:
-                self._hand_over()
-            for job in jobs:
-                job.finished = True
-            for job in jobs[1:]:
-                job.wake.release()
+            job.future.cancel()
 
-    def _hand_over(self) -> None:
-        """The first in line leads next. The caller holds the mutex."""
-        self._has_leader = bool(self._waiting)
-        for successor in self._waiting[:1]:
-            successor.chosen = True
-            successor.wake.release()
+    def submit(self, job: Job[T]) -> Future[T]:
+        """Queue a job without waiting. Cancelling the future withdraws one that has not begun."""
+        if self._join(job):
+            self._thread.submit(self._drain)
+        return job.future
 
-    def _withdraw(self, jobs: Sequence[Job]) -> None:
-        """After Ctrl-C in the line, the others must not wait for these jobs to lead them."""
+    def _join(self, job: Job[Any]) -> bool:
+        """Whether the writer was idle, in which case the caller must set it going."""
         with self._mutex:
-            if jobs[0] in self._waiting:
-                self._waiting = [each for each in self._waiting if each not in jobs]
-                if jobs[0].chosen:
-                    self._hand_over()
+            self._waiting.append(job)
+            was_idle, self._is_busy = not self._is_busy, True
+        return was_idle
 
-    def _attempt(self, jobs: list[Job]) -> None:
+    def _has_more(self) -> bool:
+        with self._mutex:
+            self._is_busy = bool(self._waiting)
+            return self._is_busy
+
+    def _drain(self) -> None:
+        self._commit_waiting()
+        while self._has_more():
+            self._commit_waiting()
+
+    def _commit_waiting(self) -> None:
+        with self._mutex:
+            waiting, self._waiting = self._waiting, []
+        jobs = [job for job in waiting if job.future.set_running_or_notify_cancel()]
+        try:
+            if jobs:
+                self._attempt(jobs)
+        finally:
+            for job in jobs:
+                if not job.future.done():
+                    message = "The write was interrupted. Repeating it is harmless."
+                    job.future.set_exception(Unavailable("interrupted", message))
+
+    def _attempt(self, jobs: list[Job[Any]]) -> None:
         try:
             with self._store.locked():
-                self._commit(jobs)
+                results, signed = self._commit(jobs)
         except Exception as error:
-            if len(jobs) == 1 or isinstance(error, Unavailable):
-                for job in jobs:
-                    job.error = error
-            else:
-                # Nothing was committed. One bad command must not fail the others.
-                for job in jobs:
+            for job in jobs:
+                if len(jobs) == 1 or isinstance(error, Unavailable):
+                    job.future.set_exception(error)
+                else:
+                    # Nothing was committed. One bad command must not fail the others.
                     self._attempt([job])
+            return
+        for job, result in zip(jobs, results, strict=True):
+            try:
+                if isinstance(result, LedgerError):
+                    raise result
+                job.future.set_result(job.reply(result, signed))
+            except Exception as error:
+                job.future.set_exception(error)
 
-    def _commit(self, jobs: list[Job]) -> None:
+    def _commit(self, jobs: list[Job[Any]]) -> tuple[list[Any], Signed]:
+        """Each job's result, or the refusal that it met before it recorded anything."""
+        results: list[Any] = []
         signer = self._signer = self._signer or folder.read_signer(self._store.folder, self._key)
         with self._store.write() as snapshot:
             on_disk = folder.read_checkpoint(self._store.folder)
@@ -138,19 +152,18 @@ class Writer:
                 size = head.frontier.size
                 transaction.actor = job.actor
                 try:
-                    job.result, job.error = job.command(transaction), None
+                    results.append(job.command(transaction))
                 except LedgerError as error:
                     if head.frontier.size != size or isinstance(error, IntegrityError):
                         raise
-                    job.error = error
+                    results.append(error)
         size = head.frontier.size
         if size != signed_size:
             on_disk = signer.sign(Checkpoint(self._key.name, size, head.frontier.root()).text)
             folder.write_checkpoint(self._store.folder, on_disk)
         signed = Signed(on_disk, size, head.nodes)
         self._last = head.prev, signed
-        for job in jobs:
-            job.signed = signed
+        return results, signed
 
     def _head(self, log: Log, on_disk: str) -> tuple[Head, int | None]:
         """The end of the log, and the size that the `checkpoint` file vouches for."""

@@ -1,4 +1,4 @@
-"""The benchmark: python -m tests.benchmarks --help. docs/performance.md gives the method."""
+"""The benchmark: python -m tests.benchmarks --help. docs/design/performance.md gives the method."""
 
 import os
 import platform

@@ -2,6 +2,7 @@ import pytest
 
 from evidence_ledger.records.access import Action
 from evidence_ledger.records.errors import Forbidden, Unauthenticated
+from evidence_ledger.service.ledger import Holder
 from tests.service.kit import Clock, assert_sound, events, folder_of, holder, plan, refused
 
 
@@ -9,11 +10,11 @@ def test_a_secret_is_nowhere_in_the_folder_and_outlives_a_rebuild(ledger):
     token = ledger.create_token("collector")
     assert not any(token["token"].encode() in p.read_bytes() for p in folder_of(ledger).iterdir())
     ledger.rebuild()
-    theirs = ledger._as_holder_of(token["token"], Action.RESPOND, "r")
+    theirs = Holder.of(ledger, token["token"], Action.RESPOND, "r")
     theirs.respond("r", plan(ledger)[0], b"even")
     assert events(ledger)[-1]["actor"] == token["id"]
     with refused("unknown_token", Unauthenticated):
-        ledger._as_holder_of(token["id"], Action.LOOK, None)
+        Holder.of(ledger, token["id"], Action.LOOK, None)
 
 
 @pytest.mark.parametrize(

@@ -2,16 +2,18 @@
 
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from types import SimpleNamespace
 
 import pytest
 
+from evidence_ledger import Submission
 from evidence_ledger.chain.notes import VerifierKey
 from evidence_ledger.chain.receipts import check_receipt
+from evidence_ledger.records.access import Action
 from evidence_ledger.runs import lifecycle
 from evidence_ledger.service import writer
+from evidence_ledger.service.ledger import Holder
 from tests.service.kit import assert_sound, events, plan, refused
 
 
@@ -76,24 +78,43 @@ def test_a_command_that_breaks_half_way_leaves_nothing_and_fails_no_other(ledger
     assert_sound(ledger)
 
 
-@pytest.mark.parametrize("chosen", [False, True], ids=["while waiting", "as its turn comes"])
-def test_ctrl_c_in_the_line_does_not_leave_the_ledger_without_a_writer(ledger, monkeypatch, chosen):
-    trial, make_job, lock = plan(ledger)[0], writer.Job, threading.Lock()
-    pressed = threading.Event()
+def test_ctrl_c_in_the_line_withdraws_the_command_and_holds_up_no_other(ledger, monkeypatch):
+    trial = plan(ledger)[0]
 
-    def acquire():
-        if not lock.acquire(blocking=False):
-            assert lock.acquire(timeout=120) if chosen else pressed.wait(120)
+    class Interrupted(Future):
+        def result(self):
             raise KeyboardInterrupt
 
-    wake = SimpleNamespace(acquire=acquire, release=lock.release)
-    with held_up(ledger) as line_up, monkeypatch.context() as patch:
-        patch.setattr(writer, "Job", lambda *fields: make_job(*fields, wake=wake))
-        interrupted = line_up(ledger.seal, "r")
-        if not chosen:
-            pressed.set()
+    with held_up(ledger) as line_up:
+        with monkeypatch.context() as patch:
+            patch.setattr(writer, "Future", Interrupted)
+            interrupted = line_up(ledger.seal, "r")
             until(interrupted.done)
+        after = line_up(ledger.respond, "r", trial, b"even")
     assert isinstance(interrupted.exception(), KeyboardInterrupt)
-    threading.Thread(target=ledger.respond, args=("r", trial, b"even"), daemon=True).start()
-    until(lambda: ledger.run("r")["status_counts"]["valid"])
-    assert ledger.checkpoint().split("\n")[1] == "4"
+    assert after.result()["seq"] == 3
+    assert events(ledger, "run.sealed") == []
+
+
+def test_ctrl_c_in_a_commit_undoes_it_and_leaves_a_writer(ledger):
+    trial = plan(ledger)[0]
+
+    def interrupted(transaction):
+        transaction.record(lifecycle.seal(transaction.state.run("r")))
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        ledger._write(interrupted)
+    assert ledger.respond("r", trial, b"even")["seq"] == 3
+
+
+def test_those_who_wait_and_those_who_do_not_share_one_queue_and_one_commit(ledger):
+    first, second, third, _ = plan(ledger)
+    holder = Holder.of(ledger, ledger.create_token("collector")["token"], Action.RESPOND, "r")
+    with held_up(ledger) as line_up:
+        posted = holder.post("r", Submission(b"even", first), "direct")
+        assert holder.post("r", Submission(b"even", third), "direct").cancel()
+        waited = line_up(ledger.respond, "r", second, b"odd")
+    receipts = posted.result(120), waited.result(120)
+    assert [(each["trial"], each["seq"]) for each in receipts] == [(first, 4), (second, 5)]
+    assert receipts[0]["checkpoint"] == receipts[1]["checkpoint"] == ledger.checkpoint()

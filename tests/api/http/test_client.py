@@ -13,6 +13,7 @@ import pytest
 from evidence_ledger import Client, Ledger, LedgerError, Submission
 from evidence_ledger.protocols import suites
 from evidence_ledger.records import errors
+from evidence_ledger.records.interface import Connection
 from evidence_ledger.records.runs import Unreadable
 from evidence_ledger.service.transaction import Environment
 from tests.api.http.sites import MIB, answer, serving
@@ -26,8 +27,8 @@ def methods(kind):
     return {name: inspect.signature(each) for name, each in functions if not name.startswith("_")}
 
 
-def test_a_client_has_the_methods_and_signatures_of_a_ledger():
-    assert methods(Client) == methods(Ledger)
+def test_a_client_and_a_ledger_have_exactly_the_declared_methods_and_signatures():
+    assert methods(Client) == methods(Ledger) == methods(Connection)
 
 
 def calls(ledger, suite):

@@ -10,9 +10,9 @@ import pytest
 from evidence_ledger import Ledger
 from evidence_ledger.api.http.app import App
 from evidence_ledger.api.http.gateway import Gateway
-from evidence_ledger.api.http.lane import Lane
 from tests.api.http.sites import eventually, response_path
 from tests.service.kit import Clock, events, folder_of, plan
+from tests.service.test_writer import held_up
 
 
 @pytest.fixture
@@ -78,32 +78,18 @@ def test_waiting_responses_share_a_commit_and_keep_their_own_sender_and_outcome(
     ]
 
     async def together():
-        return await asyncio.gather(*requests)
+        with held_up(ledger):
+            tasks = list(map(asyncio.create_task, requests))
+            while len(ledger._writer._waiting) < len(tasks) - 1:
+                await asyncio.sleep(0.002)
+        return await asyncio.gather(*tasks)
 
     replies = asyncio.run(together())
     assert [reply.status_code for reply in replies] == [201, 400, 201, 401, 409, 201]
     receipts = replies[2].json, replies[5].json
     assert [each["trial"] for each in receipts] == [trials[3], trials[5]]
     assert [json.loads(each["event"])["actor"] for each in receipts] == [other["id"], one["id"]]
-    assert receipts[0]["checkpoint"] == receipts[1]["checkpoint"] != replies[0].json["checkpoint"]
-
-
-def test_a_lane_goes_on_after_a_failed_group_and_a_sender_who_left():
-    groups = []
-
-    def work(items):
-        groups.append(items)
-        return [1 / item for item in items]
-
-    async def main():
-        with closing(Lane(work, most=2)) as lane:
-            futures = [lane.submit(item) for item in (0, 1, 2, 4, 5)]
-            futures.pop(2).cancel()
-            return await asyncio.gather(*futures, return_exceptions=True)
-
-    failure, *results = asyncio.run(main())
-    assert (type(failure), results) == (ZeroDivisionError, [1, 0.25, 0.2])
-    assert groups == [(0,), (1, 4), (5,)]
+    assert receipts[0]["checkpoint"] == receipts[1]["checkpoint"] == replies[0].json["checkpoint"]
 
 
 def test_later_responses_get_the_same_headers_and_log_line(site, run, trials):
