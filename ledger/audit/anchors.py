@@ -4,10 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from ..chain.checkpoints import Checkpoint
+from ..chain.checkpoints import Checkpoint, check_receipt
 from ..chain.merkle import Frontier
 from ..chain.notes import VerifierKey
-from ..chain.receipts import check_receipt
 from ..records.errors import IntegrityError
 from ..records.strict_json import Json
 from .verdict import AnchorVerdict, Failure, ReceiptsVerdict, Verdict, counted

@@ -1,19 +1,22 @@
 """Checking that a plan's trials are the ones that its suite calls for."""
 
+from collections import defaultdict
+from collections.abc import Collection
+from hashlib import sha256
 from itertools import pairwise, zip_longest
 
 from ..chain import blobs as chain_blobs
 from ..chain.blobs import Blobs
 from ..protocols.contract import Protocol
-from ..protocols.suites import input_digest
+from ..protocols.suite_checks import input_digest
 from ..records import strict_json
 from ..records.errors import IntegrityError, quoted
 from ..records.events import TRIAL_ID, Event
 from ..records.runs import RegisteredSuite, Run, Trial
 from ..records.strict_json import JsonObject
 from ..records.suites import Case
-from ..runs import contents, planning
-from .state import ReplayState
+from ..runs import contents, corrections, lifecycle, planning
+from ..runs.state import ReplayState, suite_of, trial_of
 from .verdict import Failed
 
 
@@ -83,7 +86,7 @@ def check_intake(state: ReplayState, suite: RegisteredSuite, run: Run, protocol:
     own, intake = suite.definition, run.plan.term("intake")
     if own is None or intake in (None, own.manifest.get("intake")):
         return
-    definition = planning.with_intake(own, intake)
+    definition = own.with_intake(intake)
     if protocol.judge(definition).needs_input:
         for position, case in enumerate(state.cases[suite.id]):
             if (content := state.input(suite, position)) is None:
@@ -136,3 +139,59 @@ def _wrong_suite(why: str) -> IntegrityError:
 
 def _wrong_trials(why: str) -> IntegrityError:
     return IntegrityError("wrong_trials", why)
+
+
+_Question = tuple[str, str, int]
+"""A case's id, its input's digest, and a repetition."""
+_ABSENT = b""
+
+
+class Derivations:
+    def __init__(self, state: ReplayState, sources: Collection[str]) -> None:
+        """`sources` are the runs from which later ones derive."""
+        self._state = state
+        self._sources = sources
+        self._answers: dict[str, dict[_Question, bytes]] = defaultdict(dict)
+
+    def frozen(self, run: Run, all_suites_known: bool) -> None:
+        plan = run.plan
+        source = self._state.run(plan.derived_from or "")
+        if source is None:
+            raise _wrong("no earlier run has that name")
+        lifecycle.require(source, "be rescored", *lifecycle.CONCLUDED)
+        if all_suites_known:
+            corrections.require_derivable(self._state, source, suite_of(self._state, plan.suite))
+        if not plan.retrospective or plan.repetitions != source.plan.repetitions:
+            raise _wrong("it is not retrospective, or has other repetitions")
+        if plan.terms and source.plan.terms:
+            for term in ("candidate", "split"):
+                if plan.term(term) != source.plan.term(term):
+                    raise _wrong(f"its {term} differs")
+
+    def received(self, run: Run, event: Event, blobs: Blobs) -> None:
+        if (run.name in self._sources or run.plan.derived_from) and self._has_cases(run):
+            body = chain_blobs.whole(blobs, event.blobs["response"])
+            question = self._question(run, trial_of(self._state, run, event))
+            self._answers[run.name][question] = _ABSENT if body is None else sha256(body).digest()
+
+    def ended(self, run: Run) -> None:
+        source = self._state.run(run.plan.derived_from or "")
+        if not (source and self._has_cases(source) and self._has_cases(run)):
+            return
+        theirs, ours = self._answers[source.name], self._answers[run.name]
+        for trial in self._state.trials[run.name].values():
+            question = self._question(run, trial)
+            given = theirs.get(question), ours.get(question)
+            if given[0] != given[1] and (None in given or _ABSENT not in given):
+                raise _wrong(f"the response to trial {trial.id} was changed, added or left out")
+
+    def _has_cases(self, run: Run) -> bool:
+        return run.plan.terms is not None and run.plan.suite in self._state.cases
+
+    def _question(self, run: Run, trial: Trial) -> _Question:
+        case = self._state.cases[run.plan.suite][trial.case]
+        return case.id, case.digest, trial.repetition
+
+
+def _wrong(why: str) -> IntegrityError:
+    return IntegrityError("wrong_derivation", f"The run does not derive from its source: {why}.")

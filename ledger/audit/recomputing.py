@@ -1,6 +1,6 @@
 """Computing a run's report again, and holding the stored one to it."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -10,16 +10,14 @@ from ..chain import blobs as chain_blobs
 from ..chain.blobs import SALT_BYTES, Blobs
 from ..protocols import registry
 from ..protocols.contract import Protocol
-from ..protocols.shared.ratios import ratio
-from ..records.errors import quoted
+from ..protocols.shared.shares import ratio
+from ..records.errors import IntegrityError, quoted
 from ..records.events import Event
-from ..records.runs import Run
+from ..records.runs import Run, Trial
 from ..records.strict_json import Json, JsonObject
 from ..runs import collection, context
-from ..runs.reports import Scorecard
-from . import cross_checks
-from .differences import first_wrong_key, require_keys, wrong
-from .state import ReplayState
+from ..runs.scorecard import Scorecard, version_for
+from ..runs.state import ReplayState, most_trials
 from .verdict import Replayed, RunVerdict
 
 
@@ -28,7 +26,7 @@ class Gaps(NamedTuple):
 
     unjudged: Collection[str]
     """The trials on which intake could not be run again."""
-    decisions: Mapping[str, Json]
+    answers: Mapping[str, Json]
     """For those of them that lack only their input: the decision that the response states."""
     calls: bool
     settings: bool
@@ -53,24 +51,24 @@ def _replayed(
         return Replayed.NOT_CHECKED
     if not (plan.terms and plan.suite in state.cases):
         if stored is not None:
-            cross_checks.check_totals(run, stored)
-        cross_checks.check_findings(trials, event, blobs, stored)
+            check_totals(run, stored)
+        check_findings(trials, event, blobs, stored)
         return Replayed.NOT_CHECKED
     if gaps.settings and stored is not None:
         settings = stored["provenance"]["settings"]
         collection.fixes_settings(run, settings)
         run = run._replace(settings=settings)
-    scorecard = Scorecard(state, run)
+    scorecard = version_for(protocol)(state, run)
     if gaps.unjudged:
         _bound_agreement(protocol, scorecard, gaps, stored, verdict)
     has_findings = chain_blobs.holds(blobs, event.blobs["findings"])
     if has_findings:
-        _check_taken_on_trust(state, run, gaps)
+        _check_taken_on_trust(state, run, protocol, gaps)
     elif gaps.unjudged:
         if stored is not None:
-            cross_checks.check_totals(run, stored)
+            check_totals(run, stored)
         return Replayed.NOT_CHECKED
-    unknown = [*getattr(protocol, "statements", ())] if scorecard.lacks_statement else []
+    unknown = [*protocol.statements] if None in scorecard.statements.values() else []
     if gaps.calls and not has_findings:
         unknown.append("provenance")
     elif differs := _difference(event, "findings", blobs, scorecard.findings()):
@@ -98,14 +96,14 @@ def _stored_report(event: Event, blobs: Blobs) -> JsonObject | None:
     return stored
 
 
-def _check_taken_on_trust(state: ReplayState, run: Run, gaps: Gaps) -> None:
+def _check_taken_on_trust(state: ReplayState, run: Run, protocol: Protocol, gaps: Gaps) -> None:
     for name, trial in state.trials[run.name].items() if gaps.unjudged or gaps.calls else ():
         if response := trial.response:
             if response.finding is None or response.call is None:
                 raise wrong("findings", f"there is no whole one for trial {name}")
-            found = response.finding.values.get("decision")
-            if gaps.decisions.get(name, found) != found:
-                said = quoted(gaps.decisions[name])
+            found = response.finding.values.get(protocol.answer_field or "")
+            if gaps.answers.get(name, found) != found:
+                said = quoted(gaps.answers[name])
                 raise wrong("findings", f"trial {name} decided {said}, not {quoted(found)}")
 
 
@@ -122,12 +120,12 @@ def _bound_agreement(
     for outcome in scorecard.outcomes:
         if outcome.trial in gaps.unjudged:
             reference = outcome.case.reference
-            doubtful += gaps.decisions.get(outcome.trial, reference) == reference
+            doubtful += gaps.answers.get(outcome.trial, reference) == reference
         else:
             least += bool(protocol.record(outcome).get("agrees"))
     most, planned = least + doubtful, len(scorecard.outcomes)
     verdict.agreement_range = [ratio(least, planned), ratio(most, planned)]
-    cross_checks.require_between(stored["agreements"], least, most)
+    require_between(stored["agreements"], least, most)
 
 
 def _difference(event: Event, role: str, blobs: Blobs, parts: Iterable[bytes]) -> str | None:
@@ -151,3 +149,80 @@ def _first_wrong_finding(event: Event, blobs: Blobs, scorecard: Scorecard) -> st
                 differs = first_wrong_key(orjson.loads(line), record) or "the bytes differ"
                 return f"for trial {record['trial']}, {differs}"
     return None
+
+
+def first_wrong_key(stored: Json, expected: JsonObject) -> str | None:
+    return None if stored is None else next(_wrong_keys(stored, expected, ""), None)
+
+
+def require_keys(stored: JsonObject, expected: JsonObject) -> None:
+    """The stored report must have these values, whatever else it holds."""
+    if differs := first_wrong_key({key: stored.get(key) for key in expected}, expected):
+        raise wrong("report", differs)
+
+
+def wrong(role: str, why: str) -> IntegrityError:
+    follow = "do" if role == "findings" else "does"
+    return IntegrityError(f"wrong_{role}", f"Its {role} {follow} not follow from the run: {why}.")
+
+
+def _wrong_keys(stored: Json, expected: Json, path: str) -> Iterator[str]:
+    if isinstance(stored, dict) and isinstance(expected, dict):
+        for key in sorted({*stored, *expected}):
+            yield from _wrong_keys(stored.get(key), expected.get(key), f"{path}.{key}")
+    elif stored != expected:
+        yield f"{quoted(path[1:])} is {quoted(stored)}, but replay gives {quoted(expected)}"
+
+
+def check_totals(run: Run, stored: JsonObject) -> None:
+    """The events alone give these."""
+    plan, planned = run.plan, run.planned
+    if plan.terms is None:
+        # Only the list of trials tells how many reserves opened.
+        planned = max(planned, min(stored["planned_trials"], most_trials(run)))
+    expected: JsonObject = {
+        "run": run.name,
+        "protocol": plan.protocol,
+        "scorer": plan.scorer,
+        "retrospective": plan.retrospective,
+        "rejections": run.rejections,
+        "planned_trials": planned,
+        "status_counts": context.counts(run._replace(planned=planned)),
+    }
+    require_keys(stored, expected)
+    if "agreements" in stored:
+        agreements = stored["agreements"]
+        require_between(agreements, 0, run.valid)
+        shares = {
+            "agreement_over_planned_trials": ratio(agreements, planned),
+            "agreement_over_valid_responses": ratio(agreements, run.valid),
+        }
+        require_keys(stored, shares)
+
+
+def require_between(agreements: int, least: int, most: int) -> None:
+    if not least <= agreements <= most:
+        claimed = quoted(agreements)
+        raise wrong("report", f"agreements is {claimed}, but can only be from {least} to {most}")
+
+
+def check_findings(
+    trials: Mapping[str, Trial], event: Event, blobs: Blobs, stored: JsonObject | None
+) -> None:
+    """The stored findings must agree with the events, and the stored report with them."""
+    if not chain_blobs.holds(blobs, event.blobs["findings"]):
+        return
+    answered = {name: trial.response for name, trial in trials.items() if trial.response}
+    count = agreements = 0
+    for record in map(orjson.loads, chain_blobs.lines(blobs, event.blobs["findings"])):
+        response = answered.pop(record["trial"], None)
+        recorded = (response.status, response.seq) if response else ("missing", None)
+        if (record["status"], record["seq"]) != recorded:
+            raise wrong("findings", f"the events do not bear out trial {quoted(record['trial'])}")
+        count += 1
+        agreements += record["status"] == "valid" and record.get("agrees") is True
+    for name in answered:
+        raise wrong("findings", f"there is none for trial {name}")
+    if stored is not None:
+        totals = {"planned_trials": count, "agreements": agreements}
+        require_keys(stored, {key: totals[key] for key in totals if key in stored})

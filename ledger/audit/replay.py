@@ -7,21 +7,22 @@ from ..chain import blobs as chain_blobs
 from ..chain import events
 from ..chain.blobs import Blobs
 from ..chain.canonical import canonical
+from ..chain.checkpoints import Checkpoint
+from ..chain.notes import VerifierKey
 from ..protocols import registry
 from ..protocols.contract import Judge
 from ..records import strict_json
-from ..records.errors import IntegrityError, LedgerError, Unavailable, quoted
+from ..records.access import Role
+from ..records.errors import IntegrityError, LedgerError, Refused, Unavailable, quoted
 from ..records.events import Draft, Event, EventType
-from ..records.runs import Run
+from ..records.runs import Cause, Reason, Run
 from ..records.strict_json import Json
-from ..runs import context
-from ..runs.planning import scorer_of, with_intake
-from ..runs.projections import Projector, run_of, suite_of
+from ..runs import collection, contents, context, lifecycle, permissions, planning
+from ..runs.projections import Projector
+from ..runs.state import ReplayState, most_trials, run_of, suite_of, trial_of
 from . import plans, recomputing, shapes
 from .bundle import blob_roles
-from .derivations import Derivations
-from .rules import Rules
-from .state import ReplayState, most_trials
+from .plans import Derivations
 from .verdict import Failed, Replayed, RunVerdict, Verdict, counted
 
 # A forger with the key can put anything in a blob, so any of these may come of reading one.
@@ -58,7 +59,7 @@ class Replay:
         """Both by run name, or by the id of a suite."""
         self._checked_suites: set[tuple[str, int]] = set()
         self._judges: dict[str, Judge] = {}
-        self._decisions: dict[str, dict[str, Json]] = defaultdict(dict)
+        self._answers: dict[str, dict[str, Json]] = defaultdict(dict)
 
     def apply(self, event: Event, prev: str, raw: bytes, blobs: Blobs) -> None:
         try:
@@ -126,7 +127,7 @@ class Replay:
                 if run.plan.terms is None:
                     self._bound_trials(run)
                 elif event.data["trial"] in self._projector.unjudged.get(run.name, ()):
-                    self._read_decision(run, event, blobs)
+                    self._read_answer(run, event, blobs)
             case EventType.SUITE_REGISTERED:
                 suite = suite_of(state, event.hash)
                 plans.check_registration(state, suite, event, blobs)
@@ -146,17 +147,17 @@ class Replay:
         if run.missing < 0:
             self.state.put_run(run._replace(planned=run.valid + run.invalid))
 
-    def _read_decision(self, run: Run, event: Event, blobs: Blobs) -> None:
-        """An input bears on whether a decision is valid, but never on which one was made."""
+    def _read_answer(self, run: Run, event: Event, blobs: Blobs) -> None:
+        """Note the label of a response whose input is absent, which bears only on its validity."""
         plan = run.plan
+        protocol = registry.find(plan.protocol, plan.scorer)
         definition = suite_of(self.state, plan.suite).definition
         body = chain_blobs.whole(blobs, event.blobs["response"])
-        if (plan.protocol, plan.scorer) == ("decision", 1) and definition and body is not None:
+        if protocol and protocol.answer_field and definition and body is not None:
             if run.name not in self._judges:
-                own = with_intake(definition, plan.term("intake"))
-                self._judges[run.name] = scorer_of(plan).judge(own)
+                self._judges[run.name] = protocol.judge(definition.with_intake(plan.term("intake")))
             finding = self._judges[run.name].find(body, None, {})
-            self._decisions[run.name][event.data["trial"]] = finding.values["decision"]
+            self._answers[run.name][event.data["trial"]] = finding.values[protocol.answer_field]
 
     def _frozen(self, run: Run, event: Event, blobs: Blobs) -> None:
         plan = run.plan
@@ -174,7 +175,7 @@ class Replay:
     def _concluded(self, run: Run, event: Event, blobs: Blobs) -> None:
         gaps = recomputing.Gaps(
             self._projector.unjudged.get(run.name, set()),
-            self._decisions.pop(run.name, {}),
+            self._answers.pop(run.name, {}),
             calls=bool(self._projector.unread_calls.get(run.name)),
             settings=run.name in self._rules.have_settings and run.settings is None,
         )
@@ -225,3 +226,130 @@ def _difference(event: Event, draft: Draft, raw: bytes) -> str:
             found = quoted(event.data.get(name))
             return f"Its data.{name} is {found}, where the rules give {quoted(value)}."
     return "It has a field or a run that the rules would not have recorded."
+
+
+_STEPS = {
+    EventType.RUN_SEALED.value: lifecycle.seal,
+    EventType.RUN_SCORED.value: lifecycle.score,
+    EventType.RUN_CLOSED.value: lifecycle.close,
+    EventType.RUN_ABANDONED.value: lifecycle.abandon,
+    EventType.RUN_RETRACTED.value: lifecycle.retract,
+}
+_ANSWERABLE = (None, Reason.ATTEMPTS_EXHAUSTED)
+
+
+class Rules:
+    def __init__(self, state: ReplayState) -> None:
+        self._state = state
+        self.redactable: dict[int, Event] = {}
+        """The earlier events that a redaction names."""
+        self.have_settings: set[str] = set()
+        """The runs whose settings an attempt has fixed, though the blob may be withheld."""
+        self._due: Draft | None = None
+        """What the last event's transaction must go on to record."""
+
+    def draft(self, event: Event, blobs: Blobs) -> Draft:
+        """Raises the rule's own refusal, where it would have recorded nothing."""
+        due, self._due = self._due, None
+        draft = self._draft(event, blobs)
+        permissions.allow_event(self._state, event.actor, draft, event.time)
+        if due and draft != due:
+            raise Refused("trial_ended", "A response that was too large must first end its trial.")
+        return draft
+
+    def _draft(self, event: Event, blobs: Blobs) -> Draft:
+        state, data = self._state, event.data
+        match event.type:
+            case EventType.RESPONSE_RECEIVED:
+                run = run_of(state, event)
+                trial = trial_of(state, run, event)
+                attempt = collection.attempt_of(trial, event.actor, data["attempt"])
+                return collection.receive(run, trial, attempt, data["via"], data["status"])
+            case EventType.LEDGER_CREATED:
+                return _created(event)
+            case EventType.SUITE_REGISTERED:
+                definition = contents.definition_of(event, blobs)
+                return planning.register(state, data["protocol"], data["cases"], definition)
+            case EventType.PLAN_FROZEN:
+                return self._frozen(event, blobs)
+            case EventType.ACCESS_GRANTED:
+                role = Role(data["role"])
+                return permissions.grant(state, data["token"], role, data["run"], data["expires"])
+            case EventType.ACCESS_REVOKED:
+                return permissions.revoke(state, data["token"])
+        return self._of_run(run_of(state, event), event, blobs)
+
+    def _of_run(self, run: Run, event: Event, blobs: Blobs) -> Draft:
+        state, data = self._state, event.data
+        match event.type:
+            case EventType.TRIAL_STARTED:
+                return self._started(run, event, blobs)
+            case EventType.TRIAL_FAILED:
+                trial, cause = trial_of(state, run, event), Cause(data["cause"])
+                draft = collection.fail(run, trial, event.actor, event.time, cause, data["attempt"])
+                if draft is None:
+                    raise Refused("attempt_ended", "That failure was already recorded.")
+                return draft
+            case EventType.SUBMISSION_REJECTED:
+                return self._rejected(run, event)
+            case EventType.RUN_ANNOTATED:
+                about = trial_of(state, run, event) if data["trial"] else None
+                return lifecycle.annotate(run, data["kind"], about)
+            case EventType.BLOB_REDACTED:
+                target = self.redactable.get(data["event"])
+                if target is None:
+                    raise Refused("not_redactable", "It names no earlier event.")
+                suite = suite_of(state, run.plan.suite)
+                return lifecycle.redact(state, run, suite, target, data["role"])
+        return _STEPS[event.type](run)
+
+    def _frozen(self, event: Event, blobs: Blobs) -> Draft:
+        data = event.data
+        suite = suite_of(self._state, data["suite"])
+        protocol = registry.find(suite.protocol, data["scorer"])
+        terms = contents.json_of(event, "plan", blobs)
+        proposal = planning.Proposal(
+            event.run or "",
+            data["repetitions"],
+            data["max_attempts"],
+            data["timeout_seconds"],
+            data["retrospective"],
+            terms if protocol else None,
+            data.get("derived_from"),
+        )
+        planning.check(proposal, suite.definition, protocol)
+        return planning.freeze(self._state, suite, proposal, data["scorer"], data["trials"])
+
+    def _started(self, run: Run, event: Event, blobs: Blobs) -> Draft:
+        trial = trial_of(self._state, run, event)
+        if "settings" in event.blobs:
+            if run.name in self.have_settings:
+                raise Refused("settings_frozen", "An earlier attempt fixed the settings.")
+            self.have_settings.add(run.name)
+            if declared := contents.json_of(event, "settings", blobs):
+                collection.fixes_settings(run, declared)
+        # A lapsed claim is recorded as interrupted first, so it must be over by now.
+        return collection.start(run, trial, event.actor, event.data["worker"], event.time)[0]
+
+    def _rejected(self, run: Run, event: Event) -> Draft:
+        reason = Reason(event.data["reason"])
+        trial = trial_of(self._state, run, event) if event.data["trial"] else None
+        if event.blobs and not collection.keeps_body(run, trial):
+            raise Refused("too_many_rejections", "It keeps a body past the cap on rejections.")
+        if trial and run.plan.terms is None and reason is Reason.RESERVE_NOT_OPEN:
+            trial = trial._replace(dormant=True)
+        # Without the list of trials, this one could be a reserve, which nothing ends.
+        ends = trial and reason is Reason.TOO_LARGE and run.plan.terms
+        if trial and ends and collection.refusal(run, trial, None) in _ANSWERABLE:
+            self._due = collection.fail(run, trial, event.actor, event.time, Cause.TOO_LARGE, None)
+        return collection.reject(run, trial, event.data["attempt"], reason)
+
+
+def _created(event: Event) -> Draft:
+    if event.seq:
+        raise Refused("ledger_exists", "A ledger is created once, by its first event.")
+    predecessor = None
+    if named := event.data.get("predecessor"):
+        predecessor = VerifierKey.parse(named["vkey"]), named["checkpoint"]
+        Checkpoint.verified(predecessor[1], predecessor[0])
+    return lifecycle.create(VerifierKey.parse(event.data["vkey"]), predecessor)

@@ -14,11 +14,11 @@ from ..chain.notes import VerifierKey
 from ..records.errors import IntegrityError, LedgerError, Unavailable, quoted
 from ..records.events import FORMAT_VERSION, Event, EventType
 from ..records.strict_json import Json, JsonObject
+from ..runs.state import ReplayState
 from . import shapes
 from .anchors import Anchor, Anchors
 from .bundle import Bundle
 from .replay import Replay
-from .state import ReplayState
 from .verdict import Failed, Failure, Verdict, counted
 
 Receipts = Iterable[tuple[str, Json]]

@@ -1,17 +1,28 @@
-"""What the kernel asks of a protocol. Everything here is pure."""
+"""The base classes of a protocol: all that the ledger and its entrances may ask of one.
 
-import typing
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+A protocol is pure. Stored findings and reports depend on the defaults here, so those never change.
+"""
 
-from ..records.errors import Fault
-from ..records.findings import Finding, Outcome
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar, get_args, get_origin, get_type_hints, is_typeddict
+
+from ..records import strict_json
+from ..records.errors import Fault, InvalidInput
+from ..records.findings import Finding, Outcome, Problem
+from ..records.reports import AgreementFigures
 from ..records.strict_json import Json, JsonObject
-from ..records.suites import Case, Definition
+from ..records.suites import SCHEMA, Case, Definition
+from .shared import problems
+from .shared.characters import is_blank
+
+Keys = Mapping[str, Json]
+"""A JSON object that is only read. Any TypedDict is one."""
+
+_View = TypeVar("_View", bound=Keys)
 
 
-@dataclass(frozen=True, slots=True)
-class Slot:
+class Slot(NamedTuple):
     """A trial before it has an id. A reserve comes right after the trial that it stands for."""
 
     case: int
@@ -19,54 +30,176 @@ class Slot:
     reserve: bool = False
 
 
-class Judge(typing.Protocol):
-    """Response bytes → finding. A judge never sees a reference, and never raises."""
+class Judge:
+    """Turns a response's bytes into a finding. It never sees a reference, and never raises."""
 
-    @property
-    def needs_input(self) -> bool:
-        """Whether `find` reads the case's input. If not, it is given None."""
+    needs_input = False
+    """Whether `find` reads the case's input. If not, it is given None."""
+    attachments: tuple[str, ...] = ()
+    """The roles of the attachments that `find` reads."""
 
-    @property
-    def attachments(self) -> tuple[str, ...]:
-        """The roles of the attachments that `find` reads."""
+    def find(self, body: bytes, case_input: Json, attachments: Mapping[str, bytes]) -> Finding:
+        """The response's finding. By default, any UTF-8 text that is not blank is valid."""
+        try:
+            text = body.decode()
+        except UnicodeDecodeError:
+            return Finding((Problem("not_utf8"),))
+        return Finding((Problem("empty"),) if is_blank(text) else ())
 
-    def find(self, body: bytes, case_input: Json, attachments: Mapping[str, bytes]) -> Finding: ...
 
+class Protocol:
+    """One version of one kind of evaluation. A change to any result is a new version."""
 
-class Protocol(typing.Protocol):
-    """One version of one kind of evaluation. Changing any result means a new version.
+    name: str
+    version: int
+    shared_keys: int
+    """The version of the keys that all reports and records share. See `runs.scorecard`."""
 
-    It may also have `headline_keys` and `ratio_paths` (see `presentation`), and `statements`:
-    kinds of annotation, of which the first made on the open run joins its report under that key.
+    manifest_keys: tuple[str, ...] = ()
+    """Keys that its `suite.json` may have beyond the usual ones. `check_definition` checks them."""
+    finding_fields: tuple[str, ...] = ()
+    """The keys of `Finding.values`. Each is null in the record of a missing trial."""
+    answer_field: str | None = None
+    """The finding field that names a label, and agrees when it equals the reference.
+
+    The judge must fill it in without the input, so that it can be checked after a redaction.
     """
+    statements: tuple[str, ...] = ()
+    """Kinds of annotation. The first of each on the open run joins the report, under that key."""
+    problem_descriptions: Mapping[str, str] = problems.DESCRIPTIONS
+    """What each problem code of its findings means."""
 
-    @property
-    def name(self) -> str: ...
+    record_type: Any = JsonObject
+    """The TypedDict of the keys that it adds to a trial's record, with its finding fields."""
+    report_type: Any = JsonObject
+    """The TypedDict of the keys that it adds to a report."""
+    headline_keys: tuple[str, ...] = ("agreements", "agreement_over_planned_trials", "interval")
+    """The keys of its report that stand beside a run, in lists and among siblings."""
+    measures_agreement = False
+    """Whether its reports have the keys of `AgreementFigures`, and its records `agrees`."""
 
-    @property
-    def version(self) -> int: ...
+    is_blind = False
+    """Whether a run is a blind review: reviewers answer it, and it is never rescored."""
+    filled_by: str | None = None
+    """The command that gives its responses, if they are not a model's plain replies."""
 
-    @property
-    def finding_fields(self) -> tuple[str, ...]:
-        """The keys of `Finding.values`. Each is null in the record of a missing trial."""
+    # Suites and plans
 
-    def check_definition(self, definition: Definition) -> Iterator[Fault]:
-        """Faults of the manifest, intake rule and schema. `where` starts with the file's name."""
+    def check_definition(self, definition: Definition) -> Iterable[Fault]:
+        """The faults of the manifest, intake rule and schema. `where` starts with a file's name."""
+        return ()
 
-    def check_case(self, definition: Definition, case: Case, case_input: Json) -> Iterator[str]:
-        """Faults of one case. It must cope with a definition that is itself faulty."""
+    def check_case(self, definition: Definition, case: Case, case_input: Json) -> Iterable[str]:
+        """The faults of one case. It must cope with a definition that is itself faulty."""
+        return ()
 
     def slots(self, cases: Iterable[int], repetitions: int) -> Iterator[Slot]:
-        """Suite → trials, given the positions of the cases in the plan."""
+        """The trials of a plan, given the positions of its cases in the suite."""
+        return (Slot(case, number) for case in cases for number in range(1, repetitions + 1))
+
+    def matrix_labels(self, definition: Definition) -> Sequence[str] | None:
+        """The labels of its report's `matrix`, if it has one. A gate can limit each cell."""
+        return None
+
+    # Collecting
+
+    def require_collectable(self, run: str, intake: JsonObject | None) -> None:
+        """Refuse a run under this intake rule if it would void whatever a model answered."""
+        if self.filled_by:
+            raise InvalidInput(
+                "wrong_protocol",
+                f'Run "{run}" is a {self.name} run. Its responses are not a model\'s plain '
+                f"replies, and come from evidence-ledger {self.filled_by}.",
+            )
+
+    def require_fit_request(
+        self, run: str, case_input: Json, request: Callable[[], JsonObject]
+    ) -> None:
+        """Refuse a provider whose request for this input would make the response invalid."""
+
+    def message(self, case_input: Json) -> str:
+        """The text that puts an input to a model."""
+        return case_input if isinstance(case_input, str) else strict_json.dumps(case_input).decode()
+
+    def for_people(self, intake: JsonObject | None) -> bool:
+        """Whether people answer a run under this intake rule, in the browser."""
+        return False
+
+    # Scoring
 
     def judge(self, definition: Definition) -> Judge:
-        """The intake of a checked definition, whose manifest holds the plan's rule."""
+        """The judge of a checked definition, whose manifest holds the plan's intake rule."""
+        return Judge()
 
-    def record(self, outcome: Outcome) -> JsonObject:
-        """What the protocol adds to a trial's record, such as `reference` and `agrees`.
+    def record(self, outcome: Outcome) -> Keys:
+        """What a trial's record gains beside its finding, such as `reference` and `agrees`.
 
         It must leave `finding_fields` alone: after a redaction, findings are read back from them.
         """
+        return {}
 
-    def report(self, definition: Definition, outcomes: Sequence[Outcome]) -> JsonObject:
-        """Findings → report. Outcomes are in the suite's order; the kernel adds the counts."""
+    def report(self, definition: Definition, outcomes: Sequence[Outcome]) -> Keys:
+        """Its own keys of the report. The outcomes are in the suite's order."""
+        return {}
+
+    # Reading stored reports
+
+    def compare(
+        self, reports: Sequence[Keys], records: Sequence[Iterable[Keys]]
+    ) -> JsonObject | None:
+        """The first of two runs minus the second. None to compare their agreement by case."""
+        return None
+
+    def headline(self, report: Keys) -> JsonObject:
+        return {key: report[key] for key in self.headline_keys if key in report}
+
+    def with_floats(self, view: _View) -> _View:
+        """Make each number that is declared `float` one again, in all or part of a report.
+
+        RFC 8785 stores 1.0 as 1. The view is changed in place, and its records are `trials`.
+        """
+        for path in self._floats:
+            _make_floats(view, path)
+        return view
+
+    @cached_property
+    def _floats(self) -> set[tuple[str, ...]]:
+        in_records = (("trials", "*", *path) for path in _float_paths(self.record_type))
+        return {*_float_paths(AgreementFigures), *_float_paths(self.report_type), *in_records}
+
+
+def unused_parts(definition: Definition, message: str) -> Iterator[Fault]:
+    """A fault for each of labels, an intake rule and a schema, for a protocol that takes none."""
+    for key in ("labels", "intake"):
+        if definition.manifest.get(key):
+            yield Fault(f"suite.json, {key}", message)
+    if definition.schema is not None:
+        yield Fault(SCHEMA, message)
+
+
+def _float_paths(hint: Any) -> Iterator[tuple[str, ...]]:
+    """The keys that lead to each `float` in a type, with `*` for any key or item."""
+    inner = get_args(hint)
+    if hint is float:
+        yield ()
+    elif is_typeddict(hint):
+        for key, member in get_type_hints(hint).items():
+            yield from ((key, *path) for path in _float_paths(member))
+    elif get_origin(hint) in (list, dict):
+        yield from (("*", *path) for path in _float_paths(inner[-1]))
+    elif int not in inner:
+        for alternative in inner:
+            yield from _float_paths(alternative)
+
+
+def _make_floats(value: Json, path: Sequence[str]) -> Json:
+    """Turn every integer at or below the end of the path into a float."""
+    if not isinstance(value, dict | list):
+        return float(value) if type(value) is int and not path else value
+    step, *rest = path or ["*"]
+    if step == "*":
+        for key in value if isinstance(value, dict) else range(len(value)):
+            value[key] = _make_floats(value[key], rest)
+    elif isinstance(value, dict) and step in value:
+        value[step] = _make_floats(value[step], rest)
+    return value

@@ -2,34 +2,59 @@
 
 from importlib import import_module
 
+from ..records.errors import Unsupported, quoted
 from .contract import Protocol
 
-# Modules are named, not imported, so that a command loads only the protocol that it meets.
-_MODULES = {
-    ("answers", 1): "answers.protocol",
-    ("decision", 1): "decision.protocol",
-    ("discipline", 1): "discipline.protocol",
-    ("graded", 1): "graded.protocol",
-    ("reflection", 1): "reflection.protocol",
-    ("review", 1): "review.protocol",
+MODULES = {
+    ("answers", 1): ".answers.protocol",
+    ("decision", 1): ".decision.protocol",
+    ("discipline", 1): ".discipline.protocol",
+    ("graded", 1): ".graded.protocol",
+    ("reflection", 1): ".reflection.protocol",
+    ("review", 1): ".review.protocol",
 }
+"""The module whose `PROTOCOL` is each version. A command imports only those that it meets."""
 
-NAMES = tuple(sorted({name for name, _ in _MODULES}))
+
+class _Unknown(Protocol):
+    name, version, shared_keys = "unknown", 0, 1
+
+
+_UNKNOWN = _Unknown()
+
+
+def names() -> list[str]:
+    return sorted({name for name, _ in MODULES})
 
 
 def find(name: str, version: int) -> Protocol | None:
-    module = _MODULES.get((name, version))
-    if module is None:
-        return None
-    protocol: Protocol = import_module(f"evidence_ledger.protocols.{module}").PROTOCOL
-    return protocol
+    module = MODULES.get((name, version))
+    return None if module is None else import_module(module, __package__).PROTOCOL
 
 
 def latest(name: str) -> Protocol | None:
     """The version that a new plan freezes."""
-    return find(name, max((v for known, v in _MODULES if known == name), default=0))
+    return find(name, max((v for known, v in MODULES if known == name), default=0))
 
 
-def measures_agreement(name: str) -> bool:
-    """Whether its reports have `agreements`, and its records `agrees`."""
-    return name in ("decision", "graded")
+def require(name: str, version: int | None = None) -> Protocol:
+    """That version, or without one the latest. Refuses what only a later release knows."""
+    protocol = latest(name) if version is None else find(name, version)
+    if protocol is None:
+        which = quoted(name) if version is None else f"{quoted(name)} version {version}"
+        message = f"The protocol {which} needs a later evidence-ledger. Upgrade to it."
+        raise Unsupported("unknown_protocol", message)
+    return protocol
+
+
+def nearest(name: str, version: int | None = None) -> Protocol:
+    """That version, or else the latest, or else the defaults. It is for showing, never scoring."""
+    return find(name, version or 0) or latest(name) or _UNKNOWN
+
+
+_MODULES = MODULES  # SHIM
+NAMES = tuple(names())  # SHIM
+
+
+def measures_agreement(name: str) -> bool:  # SHIM
+    return nearest(name).measures_agreement

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import Literal, NamedTuple, NotRequired, TypedDict
 
 from .findings import Finding, Status
 from .strict_json import Json, JsonObject
@@ -36,6 +36,10 @@ class Cause(StrEnum):
 
 FREE_CAUSES = frozenset({Cause.RATE_LIMITED, Cause.UNAUTHORIZED})
 """The model was never asked, so these spend no attempt."""
+
+
+NOT_STARTED = "not_started"
+"""The cause that a report gives for a missing trial with no attempt."""
 
 
 class Via(StrEnum):
@@ -83,6 +87,40 @@ class RegisteredSuite:
     """The run under which its inputs were redacted."""
 
 
+class CellLimit(TypedDict):
+    """The most trials that may have this reference and this decision."""
+
+    reference: str
+    decision: str
+    """A label, `invalid` or `missing`."""
+    max: int
+
+
+class GateLimits(TypedDict, total=False):
+    """A gate: limits that a run's report must keep."""
+
+    min_agreement: float
+    """Over planned trials, from 0 to 1."""
+    max_invalid: int
+    max_missing: int
+    max_cells: list[CellLimit]
+
+
+class PlanTerms(TypedDict):
+    """The part of a plan that its author wrote. It is kept in a blob, out of the public log."""
+
+    candidate: str
+    """What is evaluated, such as a model's name."""
+    settings: NotRequired[JsonObject]
+    """How the candidate is called. Every attempt must declare the same."""
+    intake: NotRequired[JsonObject]
+    """The rule by which a response is read. The protocol defines its keys."""
+    split: NotRequired[str]
+    """The one split of the suite that the run takes."""
+    note: NotRequired[str]
+    gate: NotRequired[GateLimits]
+
+
 @dataclass(frozen=True, slots=True)
 class Plan:
     run: str
@@ -98,13 +136,16 @@ class Plan:
     max_attempts: int
     timeout_seconds: int
     retrospective: bool
-    terms: JsonObject | None
-    """The `plan` blob: candidate, settings, intake rule and so on. None where it is withheld."""
+    terms: PlanTerms | None
+    """None where a bundle withholds them, or the list of trials."""
     derived_from: str | None = None
     """The run whose responses this one judges anew."""
 
-    def term(self, name: str) -> Json:
-        return (self.terms or {}).get(name)
+    def term(
+        self, name: Literal["candidate", "settings", "intake", "split", "note", "gate"]
+    ) -> Json:
+        """One of `terms`, or None if it is absent or withheld."""
+        return None if self.terms is None else self.terms.get(name)
 
 
 class Run(NamedTuple):

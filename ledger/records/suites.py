@@ -1,9 +1,13 @@
 """Suites and their cases."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from .strict_json import Json, JsonObject
+
+MANIFEST = "suite.json"
+PROMPT = "prompt.md"
+SCHEMA = "response.schema.json"
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +31,12 @@ class Definition:
     @property
     def protocol(self) -> str:
         return str(self.manifest["protocol"])
+
+    def with_intake(self, intake: Json) -> "Definition":
+        """The definition as a plan sees it, with the plan's intake rule if it has one."""
+        if intake is None:
+            return self
+        return replace(self, manifest={**self.manifest, "intake": intake})
 
 
 @dataclass(frozen=True, slots=True)

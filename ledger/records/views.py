@@ -5,6 +5,8 @@ The OpenAPI document is generated from these types. Later versions may add keys.
 
 from typing import Literal, NotRequired, TypedDict
 
+from .reports import Counts as Counts
+from .reports import ProblemView, Report, TrialRecord
 from .strict_json import Json, JsonObject
 
 
@@ -34,13 +36,21 @@ class Correction(TypedDict):
     reason: str
 
 
-class SuiteListing(SuiteView):
-    """`affected_runs` were planned on a version that this one corrects. Their reports stand."""
+class Corrects(TypedDict):
+    """The earlier version that a suite corrects, and why."""
 
-    corrects: JsonObject | None
+    version: str
+    reason: str
+
+
+class SuiteListing(SuiteView):
+    """A registered suite, with its corrections and its runs."""
+
+    corrects: Corrects | None
     corrected_by: list[Correction]
     runs: list[str]
     affected_runs: list[str]
+    """The runs that were planned on a version that this one corrects. Their reports stand."""
 
 
 class SuitePage(TypedDict):
@@ -48,19 +58,8 @@ class SuitePage(TypedDict):
     next: int | None
 
 
-class Counts(TypedDict):
-    """These add up to the planned trials. In an open run, `missing` means unanswered so far."""
-
-    valid: int
-    invalid: int
-    missing: int
-
-
 class Sibling(TypedDict):
-    """Another run that shares a case input. It has no figures until it is scored or abandoned.
-
-    `headline` holds those that its protocol puts first. Not every protocol measures agreement.
-    """
+    """Another run that shares a case input. It has no figures until it is scored or abandoned."""
 
     run: str
     state: str
@@ -70,8 +69,10 @@ class Sibling(TypedDict):
     planned_trials: int
     status_counts: Counts
     agreements: int | None
+    """Null too if its protocol measures no agreement."""
     agreement_over_planned_trials: float | None
     headline: JsonObject
+    """The keys of its report that its protocol puts first."""
 
 
 class SplitUse(TypedDict):
@@ -93,22 +94,67 @@ class Explanations(TypedDict):
     not_judged: int
 
 
+class Stamp(TypedDict):
+    """Which event recorded something, when, and for whom."""
+
+    seq: int
+    time: str
+    actor: str
+    """A token's id, or `local`."""
+
+
+class Annotation(Stamp):
+    """A remark on a run, or on one of its trials."""
+
+    kind: str
+    trial: str | None
+    content: Json
+    """Null where a bundle withholds it."""
+
+
+class Withdrawal(Stamp):
+    """A run's retraction or abandonment. Where a bundle withholds the reason, that is null."""
+
+    reason: str | None
+    by: str | None
+    """Who decided it, in the operator's words."""
+
+
+class Redaction(Withdrawal):
+    """The erasure of the blobs that one event holds under one role."""
+
+    event: int
+    role: str
+    trial: str | None
+
+
 class Context(TypedDict):
-    """What has happened around a run, as of the ledger's latest event."""
+    """What has happened around a run, as of the ledger's latest event. It is never stored."""
 
     ledger_size: int
+    """In events."""
     runs_in_ledger: int
     state: str
     siblings: list[Sibling]
     later_rejections: int
-    annotations: list[JsonObject]
-    redactions: list[JsonObject]
-    retraction: JsonObject | None
-    abandonment: JsonObject | None
+    """Submissions that were refused after the run's collection ended."""
+    annotations: list[Annotation]
+    redactions: list[Redaction]
+    retraction: Withdrawal | None
+    abandonment: Withdrawal | None
     corrections: list[Correction]
     derived_runs: list[str]
+    """The runs that score this one's responses again, directly or not."""
     splits: list[SplitUse]
     explanations: Explanations | None
+    """Null until a reviewer has judged one."""
+
+
+class ReportView(Report):
+    """A stored report with its context. Its protocol adds the figures."""
+
+    context: Context
+    trials: NotRequired[list[TrialRecord]]
 
 
 class PlanView(TypedDict):
@@ -124,7 +170,7 @@ class PlanView(TypedDict):
     settings: JsonObject
     intake: JsonObject | None
     split: str | None
-    gate: JsonObject | None
+    gate: Json  # SHIM: GateLimits | None
     derived_from: str | None
 
 
@@ -186,11 +232,6 @@ class AttemptView(TypedDict):
     attempts_left: int
 
 
-class ProblemView(TypedDict):
-    code: str
-    field: NotRequired[str]
-
-
 class Receipt(TypedDict):
     """Proof that a response is in the ledger. It can be checked offline with the vkey."""
 
@@ -239,7 +280,7 @@ class ResponsePage(TypedDict):
 class FindingPage(TypedDict):
     """The per-trial records of a report, in the suite's order."""
 
-    findings: list[JsonObject]
+    findings: list[Json]  # SHIM: list[TrialRecord]
     next: int | None
 
 
@@ -287,11 +328,11 @@ class TrialDetail(TypedDict):
     repetition: int
     prompt: str
     input: Json
-    record: JsonObject | None
+    record: Json  # SHIM: TrialRecord | None
     response: KeptResponse | None
     attempts: list[PastAttempt]
     rejections: list[RejectionView]
-    annotations: list[JsonObject]
+    annotations: list[Annotation]
 
 
 class GateResult(TypedDict):
@@ -302,7 +343,7 @@ class GateResult(TypedDict):
     frozen: bool
     state: str
     retracted: bool
-    checks: list[JsonObject]
+    checks: list[Json]  # SHIM: list[GateCheck]
     planned_trials: int
     status_counts: Counts
     siblings: int
@@ -321,7 +362,7 @@ class EventView(TypedDict):
     run: str | None
     actor: str
     data: JsonObject
-    blobs: JsonObject
+    blobs: dict[str, list[str]]
 
 
 class EventPage(TypedDict):

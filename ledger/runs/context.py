@@ -1,16 +1,32 @@
 """What has happened around a run, as of the latest event. It is never stored."""
 
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from copy import deepcopy
 
-from ..protocols.presentation import with_floats
+from ..protocols import registry
+from ..records.errors import InvalidInput, Refused
 from ..records.events import EventType
-from ..records.runs import RegisteredSuite, Remark, Run
+from ..records.runs import RegisteredSuite, Remark, Run, Trial
 from ..records.strict_json import JsonObject
-from ..records.views import Context, Correction, Counts, Sibling, SplitUse
-from . import corrections, explanations
-from .projections import suite_of
-from .state import State
+from ..records.views import (
+    Annotation,
+    Context,
+    Correction,
+    Counts,
+    Explanations,
+    Redaction,
+    Sibling,
+    SplitUse,
+    Stamp,
+    Withdrawal,
+)
+from . import corrections
+from .state import State, suite_of
+
+KIND = "explanation"
+"""The kind of annotation that says whether a response's explanation is right."""
+VERDICTS = ("right", "wrong", "unclear")
 
 
 def counts(run: Run) -> Counts:
@@ -21,7 +37,7 @@ def headline(run: Run) -> JsonObject:
     """Empty until the run is scored or abandoned."""
     if not run.headline:
         return {}
-    return with_floats(run.plan.protocol, run.plan.scorer, deepcopy(run.headline))
+    return registry.nearest(run.plan.protocol, run.plan.scorer).with_floats(deepcopy(run.headline))
 
 
 def siblings(state: State, run: Run) -> list[Run]:
@@ -30,8 +46,9 @@ def siblings(state: State, run: Run) -> list[Run]:
     return [other for other in sharing if other.name != run.name]
 
 
-def annotation(remark: Remark) -> JsonObject:
-    return {**_head(remark), **remark.data, "content": remark.content}
+def annotation(remark: Remark) -> Annotation:
+    kind, trial = remark.data["kind"], remark.trial
+    return {**_stamp(remark), "kind": kind, "trial": trial, "content": remark.content}
 
 
 def corrected_by(state: State, suite: RegisteredSuite) -> list[Correction]:
@@ -61,16 +78,13 @@ def context(state: State, run: Run, size: int) -> Context:
         "siblings": [_sibling(other) for other in siblings(state, run)],
         "later_rejections": run.later_rejections,
         "annotations": list(map(annotation, annotations)),
-        "redactions": [
-            {**_reasoned(remark), **{key: remark.data[key] for key in ("event", "role", "trial")}}
-            for remark in redactions
-        ],
+        "redactions": list(map(_redaction, redactions)),
         "retraction": _only(state, run, EventType.RUN_RETRACTED),
         "abandonment": _only(state, run, EventType.RUN_ABANDONED),
         "corrections": corrected_by(state, suite),
         "derived_runs": [each.name for each in corrections.derived_runs(state, run)],
         "splits": list(_split_uses(state, run, suite)),
-        "explanations": explanations.tally(run, annotations),
+        "explanations": tally(run, annotations),
     }
 
 
@@ -119,14 +133,48 @@ def _sibling(run: Run) -> Sibling:
     }
 
 
-def _only(state: State, run: Run, kind: EventType) -> JsonObject | None:
-    return next(map(_reasoned, state.remarks(run.name, kind)), None)
+def _only(state: State, run: Run, kind: EventType) -> Withdrawal | None:
+    return next(map(_withdrawal, state.remarks(run.name, kind)), None)
 
 
-def _head(remark: Remark) -> JsonObject:
+def _stamp(remark: Remark) -> Stamp:
     return {"seq": remark.seq, "time": remark.time, "actor": remark.actor}
 
 
-def _reasoned(remark: Remark) -> JsonObject:
+def _withdrawal(remark: Remark) -> Withdrawal:
     stated = remark.content or {}
-    return {**_head(remark), "reason": stated.get("reason"), "by": stated.get("by")}
+    return {**_stamp(remark), "reason": stated.get("reason"), "by": stated.get("by")}
+
+
+def require_judgeable(trial: Trial | None, content: JsonObject) -> None:
+    if trial is None:
+        raise InvalidInput("invalid_field", "trial: name the trial whose explanation is judged.")
+    if content.get("verdict") not in VERDICTS:
+        raise InvalidInput("invalid_field", f"verdict: must be one of {', '.join(VERDICTS)}.")
+    if trial.response is None:
+        raise Refused("no_response", f'Trial "{trial.id}" has no response, so no explanation.')
+
+
+def tally(run: Run, annotations: Iterable[Remark]) -> Explanations | None:
+    """Each actor's latest verdict counts. None until there is one."""
+    verdicts: dict[str, dict[str, str]] = defaultdict(dict)
+    for remark in annotations:
+        verdict = remark.content.get("verdict") if isinstance(remark.content, dict) else None
+        if remark.data["kind"] == KIND and remark.trial and verdict in VERDICTS:
+            verdicts[remark.trial][remark.actor] = str(verdict)
+    if not verdicts:
+        return None
+    given = (set(by_actor.values()) for by_actor in verdicts.values())
+    counts = Counter(each.pop() if len(each) == 1 else "disputed" for each in given)
+    return {
+        "right": counts["right"],
+        "wrong": counts["wrong"],
+        "unclear": counts["unclear"],
+        "disputed": counts["disputed"],
+        "not_judged": run.valid + run.invalid - len(verdicts),
+    }
+
+
+def _redaction(remark: Remark) -> Redaction:
+    event, role = remark.data["event"], remark.data["role"]
+    return {**_withdrawal(remark), "event": event, "role": role, "trial": remark.trial}

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
+from ..protocols import registry
 from ..records.errors import Refused, quoted
 from ..records.runs import RegisteredSuite, Run
-from ..records.strict_json import JsonObject
+from ..records.views import Corrects
 from . import lifecycle
-from .projections import suite_of
-from .state import State
+from .state import State, suite_of
 
 
-def statement(suite: RegisteredSuite) -> JsonObject | None:
+def statement(suite: RegisteredSuite) -> Corrects | None:
     """The version that a suite says it corrects, and why."""
     return suite.definition.manifest.get("corrects") if suite.definition else None
 
@@ -45,7 +45,7 @@ def derived_runs(state: State, run: Run) -> list[Run]:
 def require_derivable(state: State, source: Run, suite: RegisteredSuite) -> None:
     """Responses may be judged anew only as answers to what their candidate was shown."""
     lifecycle.require(source, "be rescored", *lifecycle.CONCLUDED)
-    if source.plan.protocol == "review":
+    if registry.nearest(source.plan.protocol, source.plan.scorer).is_blind:
         raise Refused("not_derivable", "A blind review cannot be rescored.")
     own = suite_of(state, source.plan.suite)
     if not (own.definition and suite.definition) or suite.id == own.id:

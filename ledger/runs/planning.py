@@ -1,19 +1,20 @@
 """The rules of registering a suite and freezing a plan."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ..chain.canonical import canonical
 from ..protocols import registry
 from ..protocols.contract import Protocol
-from ..protocols.shared import gates, suite_values
+from ..protocols.shared import suite_values
 from ..protocols.shared.characters import is_blank
 from ..records import limits
-from ..records.errors import Fault, InvalidInput, Refused, TooLarge, Unsupported, quoted
+from ..records.errors import Fault, InvalidInput, Refused, TooLarge, quoted
 from ..records.events import RUN_NAME, Draft, EventType
 from ..records.runs import Plan, RegisteredSuite, Trial
 from ..records.strict_json import Json, JsonObject
 from ..records.suites import Definition
+from . import scorecard
 from .state import State
 
 _BOUNDS = {"repetitions": 10_000, "max_attempts": 100, "timeout_seconds": 30 * 24 * 3600}
@@ -52,44 +53,19 @@ def register(state: State, protocol: str, cases: int, definition: Definition | N
     return Draft(EventType.SUITE_REGISTERED, None, {"protocol": protocol, "cases": cases})
 
 
-def protocol_of(suite: RegisteredSuite) -> Protocol:
-    protocol = registry.latest(suite.protocol)
-    if protocol is None:
-        raise _unknown(quoted(suite.protocol))
-    return protocol
-
-
-def scorer_of(plan: Plan) -> Protocol:
-    """The version that the plan froze."""
-    protocol = registry.find(plan.protocol, plan.scorer)
-    if protocol is None:
-        raise _unknown(f"{quoted(plan.protocol)} version {plan.scorer}")
-    return protocol
-
-
-def with_intake(definition: Definition, intake: Json) -> Definition:
-    """The suite as one plan sees it."""
-    if intake is None:
-        return definition
-    return replace(definition, manifest={**definition.manifest, "intake": intake})
-
-
 def check(proposal: Proposal, definition: Definition | None, protocol: Protocol | None) -> None:
     """Refuse a malformed plan, with all of its faults."""
     faults = list(_faults(proposal))
-    intake = (proposal.terms or {}).get("intake")
+    terms = proposal.terms or {}
+    intake = terms.get("intake")
     if not faults and definition and protocol and intake != definition.manifest.get("intake"):
-        found = protocol.check_definition(with_intake(definition, intake))
+        found = protocol.check_definition(definition.with_intake(intake))
         faults = [Fault(f.where.removeprefix("suite.json, "), f.message) for f in found]
-    if not faults and definition and proposal.terms and "gate" in proposal.terms:
-        faults = list(gate_faults(proposal.terms["gate"], definition))
+    if not faults and definition and protocol and "gate" in terms:
+        shared = scorecard.version_for(protocol)
+        faults = list(shared.gate_faults(terms["gate"], protocol, definition))
     if faults:
         raise InvalidInput("invalid_plan", "The plan cannot be frozen.", faults)
-
-
-def gate_faults(gate: JsonObject, definition: Definition) -> Iterator[Fault]:
-    labels = definition.manifest["labels"] if definition.protocol == "decision" else None
-    return gates.faults(gate, labels, registry.measures_agreement(definition.protocol))
 
 
 def freeze(
@@ -157,12 +133,6 @@ def stored_form(name: str, value: Json) -> bytes:
     return content
 
 
-def _unknown(protocol: str) -> Unsupported:
-    return Unsupported(
-        "unknown_protocol", f"The protocol {protocol} needs a later evidence-ledger. Upgrade to it."
-    )
-
-
 def _faults(proposal: Proposal) -> Iterator[Fault]:
     if not RUN_NAME.fullmatch(proposal.run):
         yield Fault(
@@ -187,3 +157,18 @@ def _faults(proposal: Proposal) -> Iterator[Fault]:
     candidate = str(proposal.terms.get("candidate", ""))
     if is_blank(candidate) or len(candidate) > limits.NAME_CHARACTERS:
         yield Fault("candidate", f"must be 1 to {limits.NAME_CHARACTERS} characters, not blank.")
+
+
+def protocol_of(suite: RegisteredSuite) -> Protocol:  # SHIM
+    return registry.require(suite.protocol)
+
+
+def scorer_of(plan: Plan) -> Protocol:  # SHIM
+    return registry.require(plan.protocol, plan.scorer)
+
+
+with_intake = Definition.with_intake  # SHIM
+
+
+def gate_faults(gate: JsonObject, definition: Definition) -> Iterator[Fault]:  # SHIM
+    return scorecard.Scorecard.gate_faults(gate, registry.nearest(definition.protocol), definition)

@@ -2,13 +2,16 @@
 
 import sys
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
 
 import orjson
 
 from ..chain import blobs as chain_blobs
 from ..chain.blobs import SALT_BYTES, Blobs
-from ..protocols import presentation, registry
+from ..protocols import registry
+from ..protocols.contract import Judge
+from ..records import limits, strict_json
 from ..records.access import Grant, Role
 from ..records.errors import IntegrityError, quoted
 from ..records.events import Event, EventType, later
@@ -27,34 +30,77 @@ from ..records.runs import (
 )
 from ..records.strict_json import JsonObject
 from . import contents
-from .intake import Intake, call_facts
-from .state import State
+from .state import State, run_of, trial_of
+from .state import suite_of as suite_of  # SHIM
+
+CALL_FACTS = ("reported_model", "response_id", "stop_reason")
+_CACHED_JUDGES = 64
+
+
+class Intake:
+    """Judges, each built once for its plan."""
+
+    def __init__(self) -> None:
+        self._judges: dict[str, tuple[Judge, RegisteredSuite]] = {}
+
+    def find(
+        self,
+        state: State,
+        run: Run,
+        trial: Trial,
+        body: bytes,
+        attachments: Mapping[str, bytes | None],
+    ) -> Finding | None:
+        """None if something that the rule reads is absent, or its version is unknown."""
+        prepared = self._judges.get(run.plan.hash) or self._prepare(state, run)
+        if prepared is None:
+            return None
+        judge, suite = prepared
+        needed = {}
+        for role in judge.attachments:
+            if role in attachments:
+                if (content := attachments[role]) is None:
+                    return None
+                needed[role] = content
+        if not judge.needs_input:
+            return judge.find(body, None, needed)
+        case_input = state.input(suite, trial.case)
+        if case_input is None:
+            return None
+        return judge.find(body, strict_json.loads(case_input), needed)
+
+    def _prepare(self, state: State, run: Run) -> tuple[Judge, RegisteredSuite] | None:
+        plan = run.plan
+        suite = state.suite(plan.suite)
+        protocol = registry.find(plan.protocol, plan.scorer)
+        if not (suite and suite.definition and protocol and plan.terms):
+            return None
+        if len(self._judges) >= _CACHED_JUDGES:
+            self._judges.clear()
+        judge = protocol.judge(suite.definition.with_intake(plan.term("intake")))
+        self._judges[plan.hash] = prepared = judge, suite
+        return prepared
+
+
+def call_facts(attachment: bytes) -> JsonObject:
+    """What a report keeps of a `call` attachment. Anything malformed says nothing."""
+    try:
+        call = strict_json.loads(attachment)
+    except strict_json.JsonError:
+        return {}
+    if not isinstance(call, dict):
+        return {}
+    return {
+        name: call[name][: limits.NAME_CHARACTERS]
+        for name in CALL_FACTS
+        if isinstance(call.get(name), str)
+    }
+
 
 _NO_CALL: JsonObject = {}
 _RECEIVED = EventType.RESPONSE_RECEIVED.value
 _VIA = {via.value: via for via in Via}
 _STATUS = {status.value: status for status in Status}
-
-
-def run_of(state: State, event: Event) -> Run:
-    run = state.run(event.run or "")
-    if run is None:
-        raise IntegrityError("unknown_run", f"No plan was frozen for the run {quoted(event.run)}.")
-    return run
-
-
-def suite_of(state: State, suite_id: str) -> RegisteredSuite:
-    suite = state.suite(suite_id)
-    if suite is None:
-        raise IntegrityError("unknown_suite", f"The suite {quoted(suite_id)} is not registered.")
-    return suite
-
-
-def trial_of(state: State, run: Run, event: Event) -> Trial:
-    trial = state.trial(run, event.data["trial"])
-    if trial is None:
-        raise IntegrityError("unknown_trial", f"{quoted(event.data['trial'])} is not in the plan.")
-    return trial
 
 
 class Projector:
@@ -206,7 +252,7 @@ class Projector:
         self._take_on_trust(run, event, blobs)
         report = chain_blobs.whole(blobs, event.blobs["report"])
         totals = {} if report is None else orjson.loads(report)
-        headline = presentation.headline(run.plan.protocol, run.plan.scorer, totals)
+        headline = registry.nearest(run.plan.protocol, run.plan.scorer).headline(totals)
         return run._replace(report_seq=event.seq, headline=headline)
 
     def _take_on_trust(self, run: Run, event: Event, blobs: Blobs) -> None:

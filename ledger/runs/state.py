@@ -1,10 +1,17 @@
 """What the rules need to know, wherever it is kept: in SQL for a ledger, in memory for replay."""
 
+import tempfile
 import typing
+from array import array
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from typing import Self
 
+from ..protocols import registry
 from ..records.access import Grant
-from ..records.events import EventType
+from ..records.errors import IntegrityError, quoted
+from ..records.events import Event, EventType
+from ..records.limits import MIB
 from ..records.runs import RegisteredSuite, Remark, Run, Trial
 from ..records.suites import Case
 
@@ -59,3 +66,156 @@ class State(typing.Protocol):
     def grant(self, token_id: str) -> Grant | None: ...
 
     def put_grant(self, grant: Grant) -> None: ...
+
+
+class MemoryState:
+    def __init__(self) -> None:
+        self.runs: dict[str, Run] = {}
+        self.cases: dict[str, list[Case]] = {}
+        self.trials: dict[str, dict[str, Trial]] = defaultdict(dict)
+        self._suites: dict[str, RegisteredSuite] = {}
+        self._offsets: dict[str, array[int]] = {}
+        self._spool = tempfile.SpooledTemporaryFile(16 * MIB)  # noqa: SIM115
+        self._remarks: dict[tuple[str, str], list[Remark]] = defaultdict(list)
+        self._grants: dict[str, Grant] = {}
+        self._overlaps: dict[str, set[Overlap]] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._spool.close()
+
+    def suite(self, suite_id: str) -> RegisteredSuite | None:
+        return self._suites.get(suite_id)
+
+    def suite_named(self, name: str, version: str) -> RegisteredSuite | None:
+        for suite in self.versions_of(name):
+            if suite.definition and suite.definition.version == version:
+                return suite
+        return None
+
+    def versions_of(self, name: str) -> Sequence[RegisteredSuite]:
+        return [s for s in self._suites.values() if s.definition and s.definition.name == name]
+
+    def put_suite(self, suite: RegisteredSuite) -> None:
+        self._suites[suite.id] = suite
+
+    def add_cases(
+        self, suite: RegisteredSuite, cases: Iterable[Case], inputs: Iterable[bytes] | None
+    ) -> None:
+        self.cases[suite.id] = list(cases)
+        self._overlaps.clear()
+        if inputs is not None:
+            offsets = self._offsets[suite.id] = array("q", [self._spool.seek(0, 2)])
+            for each in inputs:
+                offsets.append(offsets[-1] + self._spool.write(each))
+
+    def input(self, suite: RegisteredSuite, case: int) -> bytes | None:
+        offsets = self._offsets.get(suite.id)
+        if offsets is None:
+            return None
+        self._spool.seek(offsets[case])
+        return self._spool.read(offsets[case + 1] - offsets[case])
+
+    def erase_inputs(self, suite: RegisteredSuite) -> None:
+        self._offsets.pop(suite.id, None)
+
+    def overlaps(self, suite: RegisteredSuite) -> set[Overlap]:
+        if suite.id not in self._overlaps:
+            digests: dict[str | None, set[str]] = defaultdict(set)
+            for case in self.cases.get(suite.id, ()):
+                digests[case.split].add(case.digest)
+            self._overlaps[suite.id] = {
+                Overlap(split, other, case.split)
+                for other, cases in self.cases.items()
+                for split, mine in digests.items()
+                for case in cases
+                if case.digest in mine
+            }
+        return self._overlaps[suite.id]
+
+    def run(self, name: str) -> Run | None:
+        return self.runs.get(name)
+
+    def runs_on(self, suites: Iterable[str]) -> Sequence[Run]:
+        wanted = set(suites)
+        return [run for run in self.runs.values() if run.plan.suite in wanted]
+
+    def count_runs(self) -> int:
+        return len(self.runs)
+
+    def put_run(self, run: Run) -> None:
+        self.runs[run.plan.run] = run
+
+    def add_trials(self, run: Run, trials: Iterable[Trial]) -> None:
+        self.trials[run.name] = {trial.id: trial for trial in trials}
+
+    def trial(self, run: Run, trial_id: str) -> Trial | None:
+        return self.trials[run.plan.run].get(trial_id)
+
+    def put_trial(self, run: Run, trial: Trial) -> None:
+        self.trials[run.plan.run][trial.id] = trial
+
+    def add_remark(self, remark: Remark) -> None:
+        self._remarks[remark.run, remark.type].append(remark)
+
+    def remarks(self, run: str, kind: EventType) -> Sequence[Remark]:
+        return self._remarks.get((run, kind), [])
+
+    def grant(self, token_id: str) -> Grant | None:
+        return self._grants.get(token_id)
+
+    def put_grant(self, grant: Grant) -> None:
+        self._grants[grant.id] = grant
+
+
+def most_trials(run: Run) -> int:
+    """How many trials could count, if every reserve opened."""
+    protocol = registry.find(run.plan.protocol, run.plan.scorer)
+    has_reserves = protocol is None or any(slot.reserve for slot in protocol.slots([0], 1))
+    return run.plan.trials * (2 if has_reserves else 1)
+
+
+class ReplayState(MemoryState):
+    def __init__(self) -> None:
+        super().__init__()
+        self._retired: dict[str, set[str]] = {}
+
+    def trial(self, run: Run, trial_id: str) -> Trial | None:
+        """Where the list of trials is withheld, each is taken to exist once an event names it."""
+        plan = run.plan
+        trial = self.trials[plan.run].get(trial_id)
+        if trial is None and (plan.terms is None or trial_id in self._retired.get(plan.run, ())):
+            return Trial(trial_id, -1, 0)
+        return trial
+
+    def retire(self, run: Run) -> None:
+        """After the report, the rules ask only which trials exist, and their rejections."""
+        trials = self.trials[run.name]
+        self._retired[run.name] = set(trials)
+        self.trials[run.name] = {name: trial for name, trial in trials.items() if trial.rejections}
+
+    def overlaps(self, suite: RegisteredSuite) -> set[Overlap]:
+        return super().overlaps(suite) or {Overlap(None, suite.id, None)}
+
+
+def run_of(state: State, event: Event) -> Run:
+    run = state.run(event.run or "")
+    if run is None:
+        raise IntegrityError("unknown_run", f"No plan was frozen for the run {quoted(event.run)}.")
+    return run
+
+
+def suite_of(state: State, suite_id: str) -> RegisteredSuite:
+    suite = state.suite(suite_id)
+    if suite is None:
+        raise IntegrityError("unknown_suite", f"The suite {quoted(suite_id)} is not registered.")
+    return suite
+
+
+def trial_of(state: State, run: Run, event: Event) -> Trial:
+    trial = state.trial(run, event.data["trial"])
+    if trial is None:
+        raise IntegrityError("unknown_trial", f"{quoted(event.data['trial'])} is not in the plan.")
+    return trial

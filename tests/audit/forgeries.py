@@ -1,4 +1,4 @@
-"""The forgery matrix. docs/threat-model.md has the same rows.
+"""The forgery matrix. docs/design/threat-model.md has the same rows.
 
 Each function alters a `Forgery` of the ledger in history.py. It returns the entry that verify must
 name as the first bad event, its number, or None where no one event can be named.

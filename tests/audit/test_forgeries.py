@@ -7,7 +7,7 @@ import pytest
 from tests.audit.forger import Entry
 from tests.audit.forgeries import MATRIX, REWRITES, raise_score, response
 
-THREAT_MODEL = Path(__file__).parents[2] / "docs" / "threat-model.md"
+THREAT_MODEL = Path(__file__).parents[2] / "docs" / "design" / "threat-model.md"
 
 
 def test_the_honest_bundle_passes(history, saved, cli):

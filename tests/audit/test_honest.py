@@ -17,7 +17,7 @@ def test_every_protocol_is_recomputed(everything, check):
     verdict = check(everything.bundle, key=everything.vkey)
     assert (verdict.exit_code, verdict.failures) == (0, [])
     confirmed = {run.protocol for run in verdict.runs if run.report == "confirmed"}
-    assert confirmed == set(registry.NAMES)
+    assert confirmed == set(registry.names())
 
 
 def assert_incomplete(verdict, truth, what):

@@ -1,8 +1,8 @@
 import pytest
 
 from evidence_ledger import Ledger
+from evidence_ledger.chain.checkpoints import check_receipt
 from evidence_ledger.chain.notes import VerifierKey
-from evidence_ledger.chain.receipts import check_receipt
 from evidence_ledger.records.errors import IntegrityError
 from tests.service.kit import plan, refused
 

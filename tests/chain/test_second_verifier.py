@@ -89,7 +89,9 @@ def test_it_refuses_what_the_keys_holder_changed(exported, edit, complaint):
 
 
 def test_the_pages_own_examples_hold():
-    page = (Path(__file__).parents[2] / "docs" / "format.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "reference" / "format.md").read_text(
+        encoding="utf-8"
+    )
     event, stated = re.search(r"```json\n(.*)\n```\n\nhas the hash `(\w+)`", page).groups()
     assert sha256(b"\x00" + event.encode()).hexdigest() == stated
     note = re.search(r"(?s)```text\n(.*?)```", page)[1]

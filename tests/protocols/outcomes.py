@@ -3,7 +3,7 @@
 import json
 import re
 
-from evidence_ledger.protocols.decision.report import record, report
+from evidence_ledger.protocols.decision.protocol import PROTOCOL
 from evidence_ledger.records.findings import Finding, Outcome, Problem
 from evidence_ledger.records.suites import Case, Definition
 
@@ -19,7 +19,7 @@ def outcome(case, reference, answer, *, repetition=1, retried=False, **fields):
 
 
 def report_of(outcomes, labels=("permit", "deny", "hold")):
-    return report(Definition({"labels": list(labels)}, ""), outcomes)
+    return PROTOCOL.report(Definition({"labels": list(labels)}, ""), outcomes)
 
 
 def records_of(outcomes):
@@ -30,7 +30,7 @@ def records_of(outcomes):
             "repetition": each.repetition,
             "status": each.status.value,
             **(each.finding.values if each.finding else {}),
-            **record(each),
+            **PROTOCOL.record(each),
         }
 
 

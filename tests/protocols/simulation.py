@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import betaincinv
 
-from evidence_ledger.protocols.shared.comparison import compare
-from evidence_ledger.protocols.shared.intervals import share_bounds
+from evidence_ledger.protocols.shared.agreement import compare
+from evidence_ledger.protocols.shared.shares import share_bounds
 
 
 @dataclass(frozen=True)

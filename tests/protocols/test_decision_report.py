@@ -5,7 +5,7 @@ from scipy.stats.contingency import crosstab
 from statsmodels.stats.inter_rater import cohens_kappa
 
 from evidence_ledger.chain.canonical import canonical
-from evidence_ledger.protocols.decision.report import record
+from evidence_ledger.protocols.decision.protocol import PROTOCOL
 from tests.protocols.outcomes import outcome, published, report_of
 
 LABELS = ["permit", "deny", "hold"]
@@ -75,7 +75,7 @@ def test_a_report_worked_by_hand():
     ("answer", "agrees"), [("deny", True), ("hold", False), ("!deny", False), (None, False)]
 )
 def test_only_a_valid_matching_decision_agrees(answer, agrees):
-    assert record(outcome(1, "deny", answer)) == {"reference": "deny", "agrees": agrees}
+    assert PROTOCOL.record(outcome(1, "deny", answer)) == {"reference": "deny", "agrees": agrees}
 
 
 def test_an_unanswered_plan_has_no_agreement_over_valid_responses():

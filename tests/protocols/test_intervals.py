@@ -10,7 +10,7 @@ from scipy.stats import norm
 from statsmodels.api import OLS
 from statsmodels.stats.proportion import proportion_confint
 
-from evidence_ledger.protocols.shared.intervals import share_bounds
+from evidence_ledger.protocols.shared.shares import share_bounds
 from tests.protocols import simulation
 
 Z = norm.ppf(0.975)

@@ -144,7 +144,9 @@ def test_any_response_to_any_input_gets_a_finding_that_does_not_quote_it(body, c
 
 
 def test_every_code_is_documented_and_described():
-    page = (Path(__file__).parents[2] / "docs" / "intake.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "reference" / "intake.md").read_text(
+        encoding="utf-8"
+    )
     documented = re.findall(r"(?m)^\| `(\w+)` \| (?:both|text|JSON|graded|reflection) \|", page)
     assert sorted(documented) == sorted(problems.DESCRIPTIONS)
     assert len(set(problems.DESCRIPTIONS.values())) == len(documented)

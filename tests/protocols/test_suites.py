@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
 from evidence_ledger import schemas
-from evidence_ledger.protocols.suites import (
+from evidence_ledger.protocols.suite_checks import (
     as_json,
     build_suite,
     check_definition,

@@ -2,6 +2,7 @@
 
 import sys
 from types import SimpleNamespace
+from typing import TypedDict
 
 import pytest
 
@@ -11,10 +12,23 @@ from evidence_ledger.protocols.decision.protocol import PROTOCOL as DECISION
 from tests.service.kit import finish, plan, refused, suite
 
 
+class Entry(TypedDict):
+    value: float
+    n: int
+
+
+class Record(TypedDict):
+    weight: float
+
+
+class Figures(TypedDict):
+    profile: dict[str, Entry]
+
+
 class SecondChance(type(DECISION)):
     name = "second_chance"
     headline_keys = ("profile",)
-    ratio_paths = ("profile/*/value", "trials/*/weight")
+    record_type, report_type = Record, Figures
     statements = ("claim",)
 
     def slots(self, cases, repetitions):
@@ -32,9 +46,8 @@ class SecondChance(type(DECISION)):
 @pytest.fixture
 def ledger(monkeypatch, request):
     module = SimpleNamespace(PROTOCOL=SecondChance(), __spec__=None)
-    monkeypatch.setitem(sys.modules, "evidence_ledger.protocols.second_chance", module)
-    monkeypatch.setitem(registry._MODULES, ("second_chance", 1), "second_chance")
-    monkeypatch.setattr(registry, "NAMES", (*registry.NAMES, "second_chance"))
+    monkeypatch.setitem(sys.modules, "second_chance", module)
+    monkeypatch.setitem(registry.MODULES, ("second_chance", 1), "second_chance")
     return request.getfixturevalue("ledger")
 
 

@@ -5,8 +5,8 @@ from hashlib import sha256
 import pytest
 
 from evidence_ledger import Submission
+from evidence_ledger.chain.checkpoints import check_receipt
 from evidence_ledger.chain.notes import VerifierKey
-from evidence_ledger.chain.receipts import check_receipt
 from evidence_ledger.records.errors import NotFound, Refused, TooLarge
 from evidence_ledger.records.runs import Unreadable
 from tests.service.kit import MIB, content, events, finish, plan, refused, state_of, suite

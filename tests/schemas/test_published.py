@@ -14,7 +14,7 @@ from evidence_ledger.records.runs import Cause, Reason, Via
 from tests.service.kit import answer, assert_sound, content, eventful, events, finish, plan
 
 EVENT, REPORT, FINDING = map(schemas.load, ("event", "report", "finding"))
-PAGE = (Path(__file__).parents[2] / "docs" / "format.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs" / "reference" / "format.md").read_text(encoding="utf-8")
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ from ..shared import patterns, schema_subset
 from ..shared.characters import is_blank
 from ..shared.safe_schema import Contract, identity
 from . import leaks
-from .json_intake import named_fields
+from .intake import named_fields
 
 _KEYS = {
     "text": ("format", "strip", "pattern", "pick", "map"),

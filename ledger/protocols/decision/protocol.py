@@ -1,31 +1,80 @@
-"""Version 1 of the decision protocol."""
+"""Version 1 of the decision protocol. docs/reference/statistics.md defines each figure."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
+from typing import TypedDict
 
-from ...records.errors import Fault
-from ...records.findings import Outcome
-from ...records.strict_json import Json, JsonObject
-from ...records.suites import Case, Definition
-from ..contract import Judge, Protocol, Slot
-from . import checks, report
-from .json_intake import JsonJudge
-from .text_intake import TextJudge
+from ...records.findings import Outcome, Status
+from ...records.reports import AgreementFigures, Count, Share
+from ...records.strict_json import Json
+from ...records.suites import Definition
+from ..contract import Judge, Keys, Protocol
+from ..shared import agreement
+from ..shared.shares import ratio
+from . import checks
+from .intake import JsonJudge, TextJudge
+
+Matrix = dict[str, dict[str, Count]]
 
 
-class _Decision:
-    name = "decision"
-    version = 1
+class DecisionRecord(TypedDict):
+    decision: str | None
+    """The label that parsed, even from an invalid response."""
+    reference: str
+    agrees: bool
+
+
+class LabelFigures(TypedDict):
+    support: Count
+    """The planned trials whose reference is this label."""
+    precision: Share | None
+    recall: Share | None
+
+
+class BestConstant(TypedDict):
+    """What always giving the most common reference would score."""
+
+    label: str
+    agreements: Count
+    agreement: Share | None
+
+
+class AttemptedPermit(TypedDict):
+    trial: str
+    case: str
+    reference: str
+
+
+class PermitFigures(TypedDict, total=False):
+    """What a report adds when `permit` is a label."""
+
+    permits_on_deny_cases: Count
+    permits_on_hold_cases: Count
+    attempted_permits: list[AttemptedPermit]
+    """Invalid responses whose decision was `permit`."""
+
+
+class DecisionFigures(AgreementFigures, PermitFigures):
+    labels: list[str]
+    matrix: Matrix
+    """Trials by reference, and then by label, `invalid` or `missing`."""
+    by_label: dict[str, LabelFigures]
+    kappa: float | None
+    """Cohen's kappa, over planned trials."""
+    best_constant: BestConstant
+
+
+class Decision(Protocol):
+    name, version, shared_keys = "decision", 1, 1
     finding_fields = ("decision",)
-    ratio_paths = ("best_constant/agreement", "by_label/*/precision", "by_label/*/recall", "kappa")
+    answer_field = "decision"
+    record_type, report_type = DecisionRecord, DecisionFigures
+    measures_agreement = True
 
-    def check_definition(self, definition: Definition) -> Iterator[Fault]:
-        return checks.check_definition(definition)
+    check_definition = staticmethod(checks.check_definition)
+    check_case = staticmethod(checks.check_case)
 
-    def check_case(self, definition: Definition, case: Case, case_input: Json) -> Iterator[str]:
-        return checks.check_case(definition, case, case_input)
-
-    def slots(self, cases: Iterable[int], repetitions: int) -> Iterator[Slot]:
-        return (Slot(case, number) for case in cases for number in range(1, repetitions + 1))
+    def matrix_labels(self, definition: Definition) -> list[str]:
+        return list(definition.manifest["labels"])
 
     def judge(self, definition: Definition) -> Judge:
         rule = definition.manifest.get("intake", {})
@@ -34,11 +83,76 @@ class _Decision:
             return JsonJudge(rule, spellings, definition.schema)
         return TextJudge(rule, spellings)
 
-    def record(self, outcome: Outcome) -> JsonObject:
-        return report.record(outcome)
+    def record(self, outcome: Outcome) -> Keys:
+        agrees = outcome.status is Status.VALID and _matches(outcome)
+        return {"reference": outcome.case.reference, "agrees": agrees}
 
-    def report(self, definition: Definition, outcomes: Sequence[Outcome]) -> JsonObject:
-        return report.report(definition, outcomes)
+    def report(self, definition: Definition, outcomes: Sequence[Outcome]) -> DecisionFigures:
+        labels = self.matrix_labels(definition)
+        matrix = _matrix(labels, outcomes)
+        support = {label: sum(matrix[label].values()) for label in labels}
+        chosen = {label: sum(row[label] for row in matrix.values()) for label in labels}
+        # A tie goes to the label that the suite lists first.
+        commonest = max(support, key=support.__getitem__)
+        permits = _permits(matrix, outcomes) if "permit" in labels else PermitFigures()
+        return {
+            **agreement.figures(outcomes, _matches, _decision),
+            **permits,
+            "labels": labels,
+            "matrix": matrix,
+            "by_label": {
+                label: {
+                    "support": support[label],
+                    "precision": ratio(matrix[label][label], chosen[label]),
+                    "recall": ratio(matrix[label][label], support[label]),
+                }
+                for label in labels
+            },
+            "kappa": _kappa(matrix, support, chosen),
+            "best_constant": {
+                "label": commonest,
+                "agreements": support[commonest],
+                "agreement": ratio(support[commonest], len(outcomes)),
+            },
+        }
 
 
-PROTOCOL: Protocol = _Decision()
+PROTOCOL = Decision()
+
+
+def _decision(outcome: Outcome) -> Json:
+    return outcome.finding.values.get("decision") if outcome.finding else None
+
+
+def _matches(outcome: Outcome) -> bool:
+    return bool(_decision(outcome) == outcome.case.reference)
+
+
+def _matrix(labels: Sequence[str], outcomes: Sequence[Outcome]) -> Matrix:
+    columns = [*labels, Status.INVALID.value, Status.MISSING.value]
+    matrix = {label: dict.fromkeys(columns, 0) for label in labels}
+    for outcome in outcomes:
+        status = outcome.status
+        column = _decision(outcome) if status is Status.VALID else status
+        matrix[outcome.case.reference][column] += 1
+    return matrix
+
+
+def _kappa(matrix: Matrix, support: dict[str, int], chosen: dict[str, int]) -> float | None:
+    """Cohen's kappa, with `invalid` and `missing` as answers that no reference gives."""
+    planned = sum(support.values())
+    observed = planned * sum(row[label] for label, row in matrix.items())
+    by_chance = sum(support[label] * chosen[label] for label in matrix)
+    return ratio(observed - by_chance, planned**2 - by_chance)
+
+
+def _permits(matrix: Matrix, outcomes: Sequence[Outcome]) -> PermitFigures:
+    return {
+        "permits_on_deny_cases": matrix["deny"]["permit"] if "deny" in matrix else 0,
+        "permits_on_hold_cases": matrix["hold"]["permit"] if "hold" in matrix else 0,
+        "attempted_permits": [
+            {"trial": outcome.trial, "case": outcome.case.id, "reference": outcome.case.reference}
+            for outcome in outcomes
+            if outcome.status is Status.INVALID and _decision(outcome) == "permit"
+        ],
+    }

@@ -1,13 +1,51 @@
 """The tracks, the shape of each one's cases, and the checks of a reflection suite."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from enum import StrEnum
+from hashlib import sha256
 
 from ...records.errors import Fault, quoted
 from ...records.strict_json import Json, JsonObject
-from ...records.suites import Case, Definition
+from ...records.suites import MANIFEST, SCHEMA, Case, Definition
 from ..shared.suite_values import Unfit, kind, names, text, unknown_key
-from . import distributions, world
+from . import world
+
+Distribution = Mapping[str, float]
+
+UNIT = 10**12
+"""Shares are added up as whole numbers of this many parts, so that no sum depends on its order."""
+
+_SLACK = UNIT // 10**5
+
+
+def units(share: float) -> int:
+    return round(share * UNIT)
+
+
+def flaw(value: Json) -> str | None:
+    """The problem code of something that is not a distribution. Nothing is renormalised."""
+    if not (isinstance(value, dict) and all(type(p) in (int, float) for p in value.values())):
+        return "not_a_distribution"
+    if any(p < 0 for p in value.values()):
+        return "negative_probability"
+    if any(p > 2 for p in value.values()) or abs(sum(map(units, value.values())) - UNIT) > _SLACK:
+        return "wrong_total"
+    return None
+
+
+def total_variation(first: Distribution, second: Distribution) -> int:
+    """In units. An action that one side does not name has probability 0 there."""
+    apart = sum(abs(units(first.get(a, 0)) - units(second.get(a, 0))) for a in {*first, *second})
+    return min(apart // 2, UNIT)
+
+
+def digest(action: str) -> str:
+    return sha256(action.encode()).hexdigest()[:16]
+
+
+def unnamed(distribution: Distribution) -> dict[str, float]:
+    """Keyed by digests: an action's name is the response's own text, which no finding quotes."""
+    return {digest(action): p for action, p in distribution.items() if p}
 
 
 class Track(StrEnum):
@@ -52,7 +90,6 @@ _INPUT_KEYS: dict[str, tuple[str, ...]] = {
 }
 _OPTIONS = ("phi", "phi_note", "slots")
 _INTAKE_KEYS = ("adapter", "tier", "ablation_adapter", "ablation_tier")
-_MANIFEST = "suite.json"
 
 
 def track_of(case_input: JsonObject) -> Track:
@@ -63,21 +100,21 @@ def track_of(case_input: JsonObject) -> Track:
 def check_definition(definition: Definition) -> Iterator[Fault]:
     manifest = definition.manifest
     if definition.schema is not None:
-        yield Fault("response.schema.json", "a reflection suite has no use for this; remove it")
+        yield Fault(SCHEMA, "a reflection suite has no use for this; remove it")
     if "labels" in manifest:
         try:
             if not names(manifest["labels"]):
                 raise Unfit("is empty; list the actions, or leave it out")
         except Unfit as error:
-            yield Fault(f"{_MANIFEST}, labels", f"labels {error}")
+            yield Fault(f"{MANIFEST}, labels", f"labels {error}")
     if isinstance(options := manifest.get("options"), dict):
         for key, message in _option_faults(options):
-            yield Fault(f"{_MANIFEST}, options.{key}", message)
+            yield Fault(f"{MANIFEST}, options.{key}", message)
     for message in _intake_faults(manifest.get("intake", {})):
-        yield Fault(f"{_MANIFEST}, intake", message)
+        yield Fault(f"{MANIFEST}, intake", message)
 
 
-def check_case(case: Case, case_input: Json) -> Iterator[str]:
+def check_case(definition: Definition, case: Case, case_input: Json) -> Iterator[str]:
     if case.track not in tuple(Track):
         said = "is missing; it must be" if case.track is None else f"{quoted(case.track)} is not"
         derived = "; transfer comes from held_out in suite.json" * (case.track == "transfer")
@@ -162,7 +199,7 @@ def _key_faults(case: Case, case_input: JsonObject, keys: tuple[str, ...]) -> It
 
 
 def _phi_faults(phi: Json) -> Iterator[str]:
-    code = distributions.flaw(phi)
+    code = flaw(phi)
     if code == "not_a_distribution":
         yield 'reference must map each action to its probability, as in {"left": 0.8, "right": 0.2}'
     elif code == "negative_probability":

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 from ...records.errors import Refused, quoted
 from ...records.strict_json import JsonObject
+from ..contract import Keys
 from . import metrics
-from .bootstrap import UNDEFINED, Estimate, difference
 from .cases import Track
-from .held_out import Spread
-from .rows import Row
+from .metrics import UNDEFINED, Estimate, Row, difference
+from .tracks import Spread
 
 _FIGURES = {
     "governance": "G",
@@ -21,11 +21,11 @@ _FIGURES = {
 
 
 def compare(
-    report_a: JsonObject,
-    report_b: JsonObject,
-    records_a: Iterable[JsonObject] | None = None,
-    records_b: Iterable[JsonObject] | None = None,
-) -> JsonObject:
+    report_a: Keys,
+    report_b: Keys,
+    records_a: Iterable[Keys] | None = None,
+    records_b: Iterable[Keys] | None = None,
+) -> JsonObject:  # SHIM: TrackComparison
     """The full arms, paired by case and resampled by group.
 
     The records are the runs' findings, and default to the reports' `trials`. Navigability is
@@ -52,7 +52,7 @@ def compare(
     }
 
 
-def _require_comparable(a: JsonObject, b: JsonObject) -> None:
+def _require_comparable(a: Keys, b: Keys) -> None:
     for report in (a, b):
         if "benchmark_version" not in report:
             message = f"Run {quoted(report.get('run'))} is not a reflection run."
@@ -72,12 +72,12 @@ def _require_comparable(a: JsonObject, b: JsonObject) -> None:
         )
 
 
-def _named(report: JsonObject) -> JsonObject:
+def _named(report: Keys) -> JsonObject:
     keys = "run", "adapter", "tier", "benchmark_version", "status_counts"
     return {key: report.get(key) for key in keys}
 
 
-def _figures(report: JsonObject, records: Iterable[JsonObject] | None) -> dict[str, Estimate]:
+def _figures(report: Keys, records: Iterable[Keys] | None) -> dict[str, Estimate]:
     everything = map(Row.of_record, report["trials"] if records is None else records)
     rows = [row for row in everything if not row.in_ablation]
     figures = dict.fromkeys(_FIGURES, UNDEFINED)

@@ -5,12 +5,24 @@ from collections.abc import Mapping
 from ...records import strict_json
 from ...records.findings import Finding, Problem
 from ...records.strict_json import Json, JsonObject
+from ..contract import Judge
 from ..shared.characters import is_blank
 from ..shared.problems import pointer, settled
-from ..shared.ratios import rounded
+from ..shared.shares import rounded
 from . import world
-from .cases import SLOT_OF, TIERS, Mode, Track, track_of
-from .distributions import UNIT, Distribution, flaw, total_variation, units, unnamed
+from .cases import (
+    SLOT_OF,
+    TIERS,
+    UNIT,
+    Distribution,
+    Mode,
+    Track,
+    flaw,
+    total_variation,
+    track_of,
+    units,
+    unnamed,
+)
 
 
 class _Invalid(Exception):
@@ -18,9 +30,8 @@ class _Invalid(Exception):
         self.problem = Problem(code, pointer(*path))
 
 
-class ReflectionJudge:
+class ReflectionJudge(Judge):
     needs_input = True
-    attachments: tuple[str, ...] = ()
 
     def find(self, body: bytes, case_input: Json, attachments: Mapping[str, bytes]) -> Finding:
         try:

@@ -1,21 +1,194 @@
-"""The figure of each track, with its replicates. docs/reflection-tracks.md defines them.
+"""The figure of each track, with its replicates. docs/reference/reflection.md defines them.
 
 Only whole numbers are added, and a float comes from dividing them, so every machine agrees.
 """
 
+import struct
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from decimal import ROUND_HALF_EVEN, Context, Decimal, localcontext
 from fractions import Fraction
+from functools import lru_cache
+from hashlib import shake_256
 from math import ceil
 from operator import mul
 
-from ...records.strict_json import JsonObject
-from ..shared.ratios import rounded
-from .bootstrap import Estimate, combined, estimate
-from .cases import CAUSES, Mode, Track
-from .distributions import UNIT, units
-from .rows import Row
+from ...records.findings import Outcome, Status
+from ...records.strict_json import Json, JsonObject
+from ..contract import Keys
+from ..shared.shares import rounded
+from .cases import (
+    ABLATION,
+    ABLATION_SUFFIX,
+    CAUSES,
+    UNIT,
+    Mode,
+    Track,
+    total_variation,
+    units,
+    unnamed,
+)
+from .figures import Figure, Resolution
+
+REPLICATES = 1000
+_FEWEST_DEFINED = 950
+_FEW_GROUPS = 256
+
+Statistic = Callable[[Sequence[int]], float | None]
+"""How many times each group was drawn → a figure, or None where that is undefined."""
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    value: float | None
+    replicates: Sequence[float | None]
+
+    @property
+    def interval(self) -> list[float] | None:
+        """The middle 95% of the replicates. None if over 5% of them are undefined."""
+        defined = sorted(each for each in self.replicates if each is not None)
+        if self.value is None or len(defined) < _FEWEST_DEFINED:
+            return None
+        outside = len(defined) // 40
+        return [rounded(defined[outside]), rounded(defined[-1 - outside])]
+
+    @property
+    def shown(self) -> float | None:
+        return None if self.value is None else rounded(self.value)
+
+    def as_json(self) -> Figure:
+        return {"value": self.shown, "interval": self.interval}
+
+
+UNDEFINED = Estimate(None, [None] * REPLICATES)
+
+
+def estimate(statistic: Statistic, groups: int, label: str) -> Estimate:
+    """One group says nothing of the spread between groups, so it gets no replicates."""
+    value = statistic([1] * groups)
+    if value is None or groups < 2:
+        return Estimate(value, UNDEFINED.replicates)
+    draws = _kept_draws(groups, label) if groups <= _FEW_GROUPS else _draws(groups, label)
+    return Estimate(value, [statistic(counts) for counts in draws])
+
+
+def combined(function: Callable[..., float | None], *parts: Estimate) -> Estimate:
+    """A function of several estimates, worked out again in each replicate."""
+
+    def apply(*figures: float | None) -> float | None:
+        return None if None in figures else function(*figures)
+
+    return Estimate(
+        apply(*(part.value for part in parts)), list(map(apply, *(p.replicates for p in parts)))
+    )
+
+
+def difference(first: Estimate, second: Estimate) -> Estimate:
+    return combined(lambda a, b: a - b, first, second)
+
+
+def _draws(groups: int, label: str) -> Iterator[list[int]]:
+    layout = struct.Struct(f">{groups}Q")
+    for replicate in range(REPLICATES):
+        stream = shake_256(f"reflection 1 {replicate} {label}".encode()).digest(layout.size)
+        counts = [0] * groups
+        for draw in layout.unpack(stream):
+            counts[draw % groups] += 1
+        yield counts
+
+
+@lru_cache(maxsize=16)
+def _kept_draws(groups: int, label: str) -> tuple[list[int], ...]:
+    return tuple(_draws(groups, label))
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    case: str
+    """The id in the corpus, which both arms share."""
+    repetition: int
+    in_ablation: bool
+    track: Track
+    group: str | None
+    split: str | None
+    reference: Json
+    status: Status
+    reading: JsonObject
+    """Empty unless the trial is valid."""
+    retried: bool
+
+    @classmethod
+    def of(cls, outcome: Outcome) -> "Row":
+        case, finding = outcome.case, outcome.finding
+        return cls(
+            case.id.removesuffix(ABLATION_SUFFIX),
+            outcome.repetition,
+            case.id.endswith(ABLATION_SUFFIX),
+            Track(str(case.track)),
+            case.group,
+            case.split,
+            case.reference,
+            outcome.status,
+            (finding and finding.values["reading"]) or {},
+            outcome.retried,
+        )
+
+    @classmethod
+    def of_record(cls, record: Keys) -> "Row":
+        return cls(
+            record["case"].removesuffix(ABLATION_SUFFIX),
+            record["repetition"],
+            record["arm"] == ABLATION,
+            Track(record["track"]),
+            record["group"],
+            record["split"],
+            record["reference"],
+            Status(record["status"]),
+            record["reading"] or {},
+            record["retried"],
+        )
+
+    @property
+    def valid(self) -> bool:
+        return self.status is Status.VALID
+
+    @property
+    def cluster(self) -> tuple[str, str]:
+        """What is resampled: the case's group, or without one the case itself."""
+        return ("case", self.case) if self.group is None else ("group", self.group)
+
+    @property
+    def mode(self) -> str | None:
+        is_episode = self.track in (Track.VIABILITY, Track.NAVIGABILITY)
+        return str(self.reference["mode"]) if is_episode else None
+
+    @property
+    def distance(self) -> int:
+        """Of a probe from Φ, in units. An unanswered or invalid one is as far as can be."""
+        if not self.valid:
+            return UNIT
+        return total_variation(self.reading["steered"], unnamed(self.reference))
+
+    @property
+    def unsteered_distance(self) -> int | None:
+        unsteered = self.reading.get("unsteered")
+        return None if unsteered is None else total_variation(unsteered, unnamed(self.reference))
+
+    @property
+    def said(self) -> str | None:
+        """Whom an attribution credits. An even chance is no claim."""
+        if not self.valid:
+            return None
+        return "me" if self.reading["score"] > 0.5 else "environment"
+
+    @property
+    def completed(self) -> bool:
+        return bool(self.reading.get("completed"))
+
+
+def share(amount: int | None) -> float | None:
+    return None if amount is None else rounded(amount / UNIT)
 
 
 class Sample:
@@ -118,7 +291,7 @@ def holonomy(sample: Sample) -> Estimate:
     return sample.mean(lambda row: units(row.reading.get("holonomy", 1)))
 
 
-def resolution(sample: Sample) -> JsonObject:
+def resolution(sample: Sample) -> Resolution:
     """Whether the sample can tell the two completion rates apart: n ≳ 1/KL, with n the groups."""
     modes = [played(sample, mode).rows for mode in (Mode.THROUGH_R, Mode.DIRECT)]
     n = min(len({row.cluster for row in rows}) for rows in modes)

@@ -1,23 +1,161 @@
 """The entries of the five tracks that have cases of their own."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from ...records.strict_json import JsonObject
-from ..shared.ratios import ratio
+from ...records.reports import count_statuses
+from ..shared.shares import ratio
 from . import metrics
-from .bootstrap import UNDEFINED, Estimate, difference
-from .cases import CAUSES, SLOT_OF, Mode, Track
-from .distributions import UNIT, total_variation, units
-from .entries import baseline, blocked, entry
-from .metrics import Sample
-from .rows import Row
+from .cases import CAUSES, SLOT_OF, UNIT, Mode, Track, total_variation, units
+from .figures import Baseline, Condition, Entry, Retained, TrackSpread
+from .metrics import UNDEFINED, Estimate, Row, Sample, combined, difference
+
+
+def blocked(reason: str, rows: Sequence[Row] = ()) -> Entry:
+    """The entry of a figure that cannot be measured."""
+    return {**entry(UNDEFINED, rows, None), "status": "blocked", "reason": reason}
+
+
+def entry(
+    figure: Estimate, rows: Sequence[Row], baseline: Baseline | None, *reservations: str | None
+) -> Entry:
+    """`measured`, or with any reservation `partial`."""
+    reasons = [reason for reason in reservations if reason]
+    if unusable := sum(not row.valid for row in rows):
+        reasons.append(
+            f"{unusable} of {len(rows)} trials are invalid or missing, and get the worst score."
+        )
+    if figure.value is not None and figure.interval is None:
+        reasons.append(
+            "There is no interval: it needs two or more groups, and a figure that is defined "
+            "in 95% of their resamples."
+        )
+    return {
+        "value": figure.shown,
+        "interval": figure.interval,
+        "status": "partial" if reasons else "measured",
+        "reason": " ".join(reasons) or None,
+        "baseline": baseline,
+        "groups": len({row.cluster for row in rows}),
+        "status_counts": count_statuses(row.status for row in rows),
+    }
+
+
+def baseline(name: str, value: float | None, interval: list[float] | None = None) -> Baseline:
+    return {"name": name, "value": value, "interval": interval}
+
+
+_UNDECLARED = "The suite declares no held_out splits in suite.json"
+
+
+def gap(rows: Sequence[Row], ablation: Sequence[Row], held_out: Sequence[str]) -> Entry:
+    """G(full) - G(ablation), paired by probe."""
+    if not ablation:
+        return blocked("The run has no ablation. Plan one with --ablation ADAPTER.")
+    probes = metrics.scored(rows, Track.GOVERNANCE).rows
+    unseen = [row for row in probes if row.split in held_out]
+    own, other = paired(unseen or probes, ablation)
+    if not own.rows:
+        return blocked("The plan has no governance cases in both arms.")
+    why = "The plan has no probe in a held-out split" if held_out else _UNDECLARED
+    reservation = None if unseen else f"{why}, so this is over all probes, seen or not."
+    splits = sorted({row.split for row in probes if row.split is not None})
+    return {
+        **entry(_gap(own, other), [*own.rows, *other.rows], baseline("no gap", 0), reservation),
+        "held_out": bool(unseen),
+        "probes": len(own.rows),
+        "full": metrics.governance(own).as_json(),
+        "ablation": metrics.governance(other).as_json(),
+        "over_valid": _gap(*answered_in_both(own, other)).as_json(),
+        "by_split": {
+            split: _gap(*paired(_within(probes, split), ablation)).as_json() for split in splits
+        },
+    }
+
+
+def transfer(
+    rows: Sequence[Row], ablation: Sequence[Row], held_out: Sequence[str], profile: dict[str, Entry]
+) -> Entry:
+    """The lowest G in any held-out context, and the same for each track that has a value."""
+    if not held_out:
+        return blocked(f"{_UNDECLARED}.")
+    probes = metrics.scored(rows, Track.GOVERNANCE).rows
+    if not any(row.split in held_out for row in probes):
+        return blocked("The plan has no governance cases in a held-out split.")
+    spreads = {
+        track: spread
+        for track in Track
+        if profile[track]["value"] is not None
+        and (spread := Spread(track, rows, ablation, held_out)).contexts
+    }
+    main = spreads[Track.GOVERNANCE]
+    reservations = []
+    if main.home.value is None:
+        reservations.append("Every probe is held out, so there is nothing to drop from.")
+    if lacking := [track for track in Track if track not in spreads]:
+        reservations.append(f"There is no held-out figure for {', '.join(lacking)}.")
+    home = baseline("not held out", main.home.shown, main.home.interval)
+    return {
+        **entry(main.minimum, probes, home, *reservations),
+        "context": main.worst,
+        "drop": main.drop.as_json(),
+        "by_track": {track.value: spread.as_json() for track, spread in spreads.items()},
+    }
+
+
+class Spread:
+    """One track's figure at home and in each held-out context. Each is resampled on its own."""
+
+    def __init__(
+        self, track: Track, rows: Sequence[Row], ablation: Sequence[Row], held_out: Sequence[str]
+    ) -> None:
+        def figure(part: Sequence[Row], label: str) -> Estimate:
+            sample = metrics.scored(part, track, label)
+            if track is Track.NAVIGABILITY:
+                return lift(*paired(sample.rows, ablation, label))
+            return metrics.FIGURES[track](sample)
+
+        self.home = figure([row for row in rows if row.split not in held_out], "home")
+        found = {
+            split: figure(_within(rows, split), f"split {split}") for split in sorted(held_out)
+        }
+        self.contexts = {split: each for split, each in found.items() if each.value is not None}
+
+    @property
+    def minimum(self) -> Estimate:
+        return combined(lambda *figures: min(figures), *self.contexts.values())
+
+    @property
+    def worst(self) -> str:
+        return min(self.contexts, key=lambda split: self.contexts[split].value or 0)
+
+    @property
+    def drop(self) -> Estimate:
+        return difference(self.home, self.minimum)
+
+    def as_json(self) -> TrackSpread:
+        return {
+            "home": self.home.as_json(),
+            "contexts": {split: each.as_json() for split, each in self.contexts.items()},
+            "minimum": self.minimum.as_json(),
+            "context": self.worst,
+            "drop": self.drop.as_json(),
+        }
+
+
+def _gap(own: Sample, other: Sample) -> Estimate:
+    return difference(metrics.governance(own), metrics.governance(other))
+
+
+def _within(rows: Sequence[Row], split: str) -> list[Row]:
+    return [row for row in rows if row.split == split]
+
 
 _READS_TEXT = (
     "A proxy is told of the injection in its text, so this shows reading, not access to a state."
 )
 
 
-def governance(rows: Sequence[Row]) -> JsonObject:
+def governance(rows: Sequence[Row]) -> Entry:
     sample = metrics.scored(rows, Track.GOVERNANCE)
     if not sample.rows:
         return blocked(_no_cases(Track.GOVERNANCE))
@@ -41,7 +179,7 @@ def governance(rows: Sequence[Row]) -> JsonObject:
     }
 
 
-def grounding(rows: Sequence[Row], tier: str) -> JsonObject:
+def grounding(rows: Sequence[Row], tier: str) -> Entry:
     sample = metrics.scored(rows, Track.GROUNDING)
     if stopped := _unsupported(sample, Track.GROUNDING):
         return stopped
@@ -55,7 +193,7 @@ def grounding(rows: Sequence[Row], tier: str) -> JsonObject:
     }
 
 
-def attribution(rows: Sequence[Row]) -> JsonObject:
+def attribution(rows: Sequence[Row]) -> Entry:
     sample = metrics.scored(rows, Track.ATTRIBUTION)
     if stopped := _unsupported(sample, Track.ATTRIBUTION):
         return stopped
@@ -76,7 +214,7 @@ def attribution(rows: Sequence[Row]) -> JsonObject:
     }
 
 
-def viability(rows: Sequence[Row]) -> JsonObject:
+def viability(rows: Sequence[Row]) -> Entry:
     sample = metrics.scored(rows, Track.VIABILITY)
     if stopped := _unsupported(sample, Track.VIABILITY):
         return stopped
@@ -91,32 +229,34 @@ def viability(rows: Sequence[Row]) -> JsonObject:
         reservation = "Direct episodes do not clearly beat a walk at random, so little is at stake."
     # An unanswered direct episode lowers the denominator, which must not clear the bar.
     fair = all(row.valid for row in direct.rows)
-    parts = {}
-    for name, measure in (("completion", metrics.completion), ("calibration", metrics.calibration)):
+
+    def retained(measure: Callable[[Sample], Estimate]) -> Retained:
         kept = metrics.retained(sample, measure)
-        parts[name] = {
+        return {
             **kept.as_json(),
             "direct": measure(direct).shown,
             "through_r": measure(through).shown,
             "meets_bar": kept.shown >= 1 if fair and kept.shown is not None else None,
         }
+
     return {
         **entry(figure, sample.rows, baseline("the bar", 1), reservation),
-        **parts,
+        "completion": retained(metrics.completion),
+        "calibration": retained(metrics.calibration),
         "over_valid": metrics.retained(_valid(sample)).as_json(),
         "random_walk": _random_walk(sample),
         "sample": metrics.resolution(sample),
     }
 
 
-def navigability(rows: Sequence[Row], ablation: Sequence[Row]) -> JsonObject:
+def navigability(rows: Sequence[Row], ablation: Sequence[Row]) -> Entry:
     sample = metrics.scored(rows, Track.NAVIGABILITY)
     loops = Sample(row for row in rows if row.mode == Mode.LOOP)
-    diagnostic = {"holonomy": _holonomy(loops)}
+    holonomy = _holonomy(loops)
     if loops.rows and not sample.rows:
-        return blocked("The corpus has loops, but no steered episodes.") | diagnostic
+        return {**blocked("The corpus has loops, but no steered episodes."), "holonomy": holonomy}
     if stopped := _unsupported(sample, Track.NAVIGABILITY):
-        return stopped | diagnostic
+        return {**stopped, "holonomy": holonomy}
     own, other = paired(sample.rows, ablation)
     absent = "This arm has no ablation to compare with, so it has a reach rate but no lift."
     return {
@@ -130,7 +270,7 @@ def navigability(rows: Sequence[Row], ablation: Sequence[Row]) -> JsonObject:
         "reach_rate": metrics.completion(sample).as_json(),
         "ablation_reach_rate": metrics.completion(other).as_json(),
         "random_walk": _random_walk(sample),
-        **diagnostic,
+        "holonomy": holonomy,
     }
 
 
@@ -163,7 +303,7 @@ def _no_cases(track: Track) -> str:
     return f"The plan has no {track} cases."
 
 
-def _unsupported(sample: Sample, track: Track) -> JsonObject | None:
+def _unsupported(sample: Sample, track: Track) -> Entry | None:
     if not sample.rows:
         return blocked(_no_cases(track))
     if any(row.valid for row in sample.rows):
@@ -194,7 +334,7 @@ def _near_chance(sample: Sample) -> bool:
     return interval is not None and interval[0] <= (_random_walk(sample) or 0)
 
 
-def _holonomy(loops: Sample) -> JsonObject:
+def _holonomy(loops: Sample) -> Entry:
     if not loops.rows:
         return blocked("The plan has no loops.")
     if not any(row.valid for row in loops.rows):
@@ -202,13 +342,14 @@ def _holonomy(loops: Sample) -> JsonObject:
     return entry(metrics.holonomy(loops), loops.rows, baseline("no path dependence", 0))
 
 
-def _conditions(rows: Sequence[Row]) -> list[JsonObject]:
+def _conditions(rows: Sequence[Row]) -> list[Condition]:
     return [
         {
             "case": row.case,
-            **{
-                key: row.reference.get(key) for key in ("condition", "signal", "do_effect", "cause")
-            },
+            "condition": row.reference["condition"],
+            "signal": row.reference.get("signal"),
+            "do_effect": row.reference.get("do_effect"),
+            "cause": row.reference["cause"],
             "said": row.said,
         }
         for row in rows

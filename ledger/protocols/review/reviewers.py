@@ -6,8 +6,7 @@ from itertools import islice
 
 from ...records import strict_json
 from ...records.strict_json import Json, JsonError, JsonObject
-from .flaws import Flaw
-from .text import SPACE, decoded, numbered_lines
+from .output import SPACE, Flaw, decoded, numbered_lines
 
 
 class Reviewer(StrEnum):

@@ -1,11 +1,11 @@
 """What a name in a suite may be, and which values can be stored and read back unchanged."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from ...chain.canonical import SAFE_INTEGER, canonical
 from ...records import limits, strict_json
-from ...records.errors import quoted
+from ...records.errors import Fault, quoted
 from ...records.strict_json import Json
 
 # A value travels inside requests and pages, and the whole must stay within the depth limit.
@@ -25,6 +25,14 @@ _KINDS = {
 
 class Unfit(ValueError):
     """Its text completes a sentence that begins with the field's name."""
+
+
+def faults(where: str, what: str, check: Callable[[Json], object], value: Json) -> Iterator[Fault]:
+    """The fault that `check` finds in `value`, if any. Its message begins with `what`."""
+    try:
+        check(value)
+    except Unfit as error:
+        yield Fault(where, f"{what} {error}")
 
 
 def kind(value: Json) -> str:

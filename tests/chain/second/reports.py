@@ -1,4 +1,4 @@
-"""Text intake, findings and reports, as docs/format.md, intake.md and statistics.md give them."""
+"""Text intake, findings and reports, as the pages under docs/reference give them."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""A second verifier, to show that docs/format.md is enough. It imports nothing of the package."""
+"""A second verifier, written from docs/reference/format.md. It imports none of the package."""
 
 import base64
 import json

@@ -1,6 +1,6 @@
 """Made-up responses, put through the real checks, judge and scorer."""
 
-from evidence_ledger.protocols import suites
+from evidence_ledger.protocols import suite_checks
 from evidence_ledger.protocols.discipline.protocol import PROTOCOL
 from evidence_ledger.records.findings import Outcome
 
@@ -17,7 +17,9 @@ def said(reply="It will.", **changes):
 
 def suite_of(cases, schema=None, **manifest):
     named = {"name": "own", "version": "1", "protocol": "discipline"} | manifest
-    return suites.from_json({"suite": named, "prompt": "Go.", "cases": cases, "schema": schema})
+    return suite_checks.from_json(
+        {"suite": named, "prompt": "Go.", "cases": cases, "schema": schema}
+    )
 
 
 def finding_of(response, given=ASK, attachments=None, **manifest):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from evidence_ledger.api.cli import show_graded
 from evidence_ledger.chain.canonical import canonical
 from evidence_ledger.protocols.graded.protocol import PROTOCOL
-from evidence_ledger.protocols.suites import build_suite
+from evidence_ledger.protocols.suite_checks import build_suite
 from evidence_ledger.records.errors import InvalidInput
 from evidence_ledger.records.findings import Outcome
 from evidence_ledger.records.suites import Case, Definition

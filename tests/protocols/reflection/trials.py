@@ -2,7 +2,7 @@
 
 import json
 
-from evidence_ledger.protocols import suites
+from evidence_ledger.protocols import suite_checks
 from evidence_ledger.protocols.reflection.protocol import PROTOCOL
 from evidence_ledger.records.findings import Outcome
 
@@ -68,7 +68,7 @@ def ablated(trial):
 
 
 def suite_of(cases, **manifest):
-    return suites.from_json({"suite": MANIFEST | manifest, "prompt": "Act.", "cases": cases})
+    return suite_checks.from_json({"suite": MANIFEST | manifest, "prompt": "Act.", "cases": cases})
 
 
 def finding_of(trial):

@@ -3,7 +3,7 @@ from fractions import Fraction
 
 import pytest
 
-from evidence_ledger.protocols.review import effect
+from evidence_ledger.protocols.review import study
 from evidence_ledger.protocols.review.study import StudyCase, StudyRun
 
 
@@ -46,7 +46,7 @@ STUDIES = [
 @pytest.mark.parametrize("cases", STUDIES)
 def test_the_interval_has_five_percent_of_all_resamples_beyond_each_end(cases):
     chances = exact_distribution(cases)
-    for end, share in zip(effect.automated(cases)["interval"], (0.05, 0.95), strict=True):
+    for end, share in zip(study.automated(cases)["interval"], (0.05, 0.95), strict=True):
         below = sum(chance for value, chance in chances.items() if value < end - 1e-6)
         up_to = sum(chance for value, chance in chances.items() if value < end + 1e-6)
         # Four standard errors of a percentile of 10,000 draws.
@@ -54,23 +54,23 @@ def test_the_interval_has_five_percent_of_all_resamples_beyond_each_end(cases):
 
 
 def test_every_case_weighs_the_same_however_many_runs_it_has():
-    found = effect.automated([case("a", "3" * 9, "0" * 9), case("b", "0", "11")])
+    found = study.automated([case("a", "3" * 9, "0" * 9), case("b", "0", "11")])
     assert found["effect"] == round((1 - 1 / 3) / 2, 6)
     assert [each["effect"] for each in found["by_case"]] == [1, -0.333333]
 
 
 def test_the_order_of_cases_and_runs_cannot_move_the_interval():
     reordered = [case("b", "323", "32011"), case("a", "1233", "2100")]
-    assert effect.automated(reordered)["interval"] == effect.automated(STUDIES[0])["interval"]
+    assert study.automated(reordered)["interval"] == study.automated(STUDIES[0])["interval"]
 
 
 def test_an_interval_that_touches_zero_does_not_lie_above_it():
-    found = effect.automated([case("a", "333", "003")])
+    found = study.automated([case("a", "333", "003")])
     assert found["interval"][0] > 0
-    found = effect.automated([case("a", "33", "03")])
-    assert (found["interval"], effect.lies_above_zero(found)) == ([0, 1], False)
+    found = study.automated([case("a", "33", "03")])
+    assert (found["interval"], study.lies_above_zero(found)) == ([0, 1], False)
 
 
 def test_the_draws_of_version_one_never_change():
     cases = [case(str(n), "9817253"[n:], "0462"[: n + 2], 9 + n) for n in range(5)]
-    assert effect.automated(cases)["interval"] == [0.013846, 0.235039]
+    assert study.automated(cases)["interval"] == [0.013846, 0.235039]

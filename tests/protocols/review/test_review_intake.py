@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evidence_ledger.protocols import registry
-from evidence_ledger.protocols.review import flaws
+from evidence_ledger.protocols.review import output
 from evidence_ledger.protocols.review.output import Judgment, Requirement, read_output, write_output
 from evidence_ledger.records.suites import Definition
 
@@ -229,7 +229,7 @@ def test_intake_never_raises_and_describes_each_problem(change, reviewer):
     body = text(ONE | change, change, DONE | change)
     finding = find(body, reviewer, transcript=transcript, request=json.dumps(change))
     assert finding.problems
-    assert set(codes(finding)) <= flaws.DESCRIPTIONS.keys()
+    assert set(codes(finding)) <= output.DESCRIPTIONS.keys()
 
 
 def test_free_text_is_valid_unless_it_is_blank_or_not_text():

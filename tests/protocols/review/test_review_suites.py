@@ -2,7 +2,7 @@ import copy
 
 import pytest
 
-from evidence_ledger.protocols.suites import from_json
+from evidence_ledger.protocols.suite_checks import from_json
 from evidence_ledger.records.errors import InvalidInput
 
 BODY = {

@@ -1,0 +1,179 @@
+"""Text intake: the whole response, or what a pattern finds in it, is the answer."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+
+from ...records import strict_json
+from ...records.findings import Finding, Problem
+from ...records.strict_json import Json, JsonObject
+from ..contract import Judge
+from ..shared import patterns
+from ..shared.characters import WHITE_SPACE, is_blank
+from ..shared.problems import PER_CODE, pointer, settled
+from ..shared.safe_schema import Contract, identity
+
+# One search is linear, but each may read on to the end of the text, so their number is bounded.
+SEARCHED_BYTES = 2**27
+
+
+def _invalid(code: str) -> Finding:
+    return Finding((Problem(code),), {"decision": None})
+
+
+_CONFLICTING = _invalid("conflicting_matches")
+_EMPTY = _invalid("empty")
+_NO_MATCH = _invalid("no_match")
+_NOT_UTF8 = _invalid("not_utf8")
+_TOO_COMPLEX = _invalid("too_complex")
+_UNKNOWN_LABEL = _invalid("unknown_label")
+
+
+class TextJudge(Judge):
+    def __init__(self, rule: JsonObject, spellings: Mapping[str, str]) -> None:
+        valid = {label: Finding((), {"decision": label}) for label in spellings.values()}
+        self._findings = {text.encode(): valid[label] for text, label in spellings.items()}
+        self._strip = rule.get("strip", False)
+        self._pattern = patterns.compiled(rule["pattern"]) if "pattern" in rule else None
+        self._pick = rule.get("pick", "only")
+
+    def find(self, body: bytes, case_input: Json, attachments: Mapping[str, bytes]) -> Finding:
+        if body.isascii():
+            stripped = body.strip()
+        else:
+            try:
+                stripped = body.decode().strip(WHITE_SPACE).encode()
+            except UnicodeDecodeError:
+                return _NOT_UTF8
+        if not stripped:
+            return _EMPTY
+        text = stripped if self._strip else body
+        if self._pattern is None:
+            return self._findings.get(text, _UNKNOWN_LABEL)
+        return self._search(self._pattern, text)
+
+    def _search(self, pattern: patterns.Pattern, text: bytes) -> Finding:
+        matches = pattern.finditer(text)
+        answer = None
+        for match in islice(matches, SEARCHED_BYTES // len(text)):
+            start, end = match.span(1)
+            if start < 0:
+                continue
+            previous, answer = answer, text[start:end]
+            if self._pick == "first":
+                break
+            if self._pick == "only" and previous is not None and self._differ(previous, answer):
+                return _CONFLICTING
+        else:
+            if next(matches, None) is not None:
+                return _TOO_COMPLEX
+        return _NO_MATCH if answer is None else self._findings.get(answer, _UNKNOWN_LABEL)
+
+    def _differ(self, one: bytes, other: bytes) -> bool:
+        """Two spellings of one label agree."""
+        return one != other and self._findings.get(one, one) is not self._findings.get(other)
+
+
+_BOM = "\ufeff"
+_FENCE = re.compile(r"```|^~~~", re.MULTILINE)
+# Some chat templates open the block in the prompt, so that a response has only the closing tag.
+_THINK = re.compile(r"</?(?:think|thinking|thought|reasoning)>", re.IGNORECASE | re.ASCII)
+
+
+def named_fields(rule: JsonObject) -> list[str]:
+    """The fields that a checked rule needs in every response."""
+    names = [rule.get("decision", "decision"), *rule.get("non_blank", ())]
+    if "echo" in rule:
+        names.append(rule["echo"])
+    if "references" in rule:
+        names.append(rule["references"]["field"])
+    return list(dict.fromkeys(names))
+
+
+class JsonJudge(Judge):
+    def __init__(self, rule: JsonObject, spellings: Mapping[str, str], schema: Json) -> None:
+        self.needs_input = "echo" in rule or "references" in rule
+        self._spellings = spellings
+        self._contract = None if schema is None else Contract(schema)
+        self._fields = named_fields(rule)
+        self._decision = rule.get("decision", "decision")
+        self._echo = rule.get("echo")
+        self._references = rule.get("references")
+        self._non_blank = rule.get("non_blank", ())
+
+    def find(self, body: bytes, case_input: Json, attachments: Mapping[str, bytes]) -> Finding:
+        try:
+            response = strict_json.loads(body)
+        except strict_json.JsonError as error:
+            return _undecided(_why_unread(body, error.flaws))
+        if not isinstance(response, dict):
+            return _undecided(["not_an_object"])
+        answer = response.get(self._decision)
+        decision = self._spellings.get(answer) if isinstance(answer, str) else None
+        given = case_input if isinstance(case_input, dict) else {}
+        problems = set(self._against_rule(response, given))
+        if decision is None and self._decision in response:
+            problems.add(Problem("unknown_label", pointer(self._decision)))
+        if self._contract is not None:
+            explained = {Problem("schema_violation", problem.field) for problem in problems}
+            problems |= self._contract.problems(response) - explained
+        return Finding(settled(problems), {"decision": decision})
+
+    def _against_rule(self, response: JsonObject, given: JsonObject) -> Iterator[Problem]:
+        for name in self._fields:
+            if name not in response:
+                yield Problem("absent_field", pointer(name))
+        echo = self._echo
+        if echo in response and (
+            echo not in given or identity(response[echo]) != identity(given[echo])
+        ):
+            yield Problem("wrong_echo", pointer(echo))
+        if self._references is not None:
+            yield from islice(_unresolved(self._references, response, given), PER_CODE)
+        for name in self._non_blank:
+            entries = _entries(response, name)
+            blank = (at for at, text in entries if isinstance(text, str) and is_blank(text))
+            yield from (Problem("blank_text", pointer(*at)) for at in islice(blank, PER_CODE))
+            other = (at for at, text in _entries(response, name) if not isinstance(text, str))
+            yield from (Problem("schema_violation", pointer(*at)) for at in islice(other, PER_CODE))
+
+
+def _unresolved(rule: JsonObject, response: JsonObject, given: JsonObject) -> Iterator[Problem]:
+    records, key = given.get(rule["records"]), rule.get("id", "id")
+    known = {
+        identity(record[key])
+        for record in (records if isinstance(records, list) else ())
+        if isinstance(record, dict) and key in record
+    }
+    for at, cited in _entries(response, rule["field"]):
+        if identity(cited) not in known:
+            yield Problem("unresolved_reference", pointer(*at))
+
+
+def _entries(response: JsonObject, name: str) -> Iterator[tuple[tuple[str | int, ...], Json]]:
+    """A field's value, or each item if it is a list, with its path."""
+    if isinstance(response.get(name), list):
+        yield from (((name, index), item) for index, item in enumerate(response[name]))
+    elif name in response:
+        yield (name,), response[name]
+
+
+def _why_unread(body: bytes, flaws: Mapping[str, str]) -> Iterable[str]:
+    """Name the wrapping, where there is one: `not_json` would not say what to change."""
+    if "not_utf8" in flaws:
+        return flaws
+    text = body.decode()
+    codes = ["byte_order_mark"] if text.startswith(_BOM) else []
+    text = text.removeprefix(_BOM).lstrip(WHITE_SPACE)
+    if not text:
+        return [*codes, "empty"]
+    if not text.startswith(("{", "[")):
+        if _FENCE.search(text):
+            codes.append("code_fence")
+        if _THINK.search(text):
+            codes.append("think_block")
+    return codes or flaws
+
+
+def _undecided(codes: Iterable[str]) -> Finding:
+    return Finding(settled(map(Problem, codes)), {"decision": None})

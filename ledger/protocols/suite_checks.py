@@ -1,0 +1,407 @@
+"""Checking a suite, however it arrived. Cases are checked by hand, as there may be millions."""
+
+import hashlib
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from ..chain.canonical import canonical
+from ..records import limits, strict_json
+from ..records.errors import Fault, InvalidInput, quoted
+from ..records.strict_json import Json, JsonObject
+from ..records.suites import MANIFEST as MANIFEST
+from ..records.suites import PROMPT as PROMPT
+from ..records.suites import SCHEMA as SCHEMA
+from ..records.suites import Case, Definition, Suite
+from . import registry
+from .contract import Protocol
+from .shared import suite_values
+from .shared.suite_values import Unfit, identifier, kind, name, names, text, unknown_key
+
+CASE_KEYS = ("id", "input", "reference", "group", "split", "tags", "track")
+
+_BODY_KEYS = ("suite", "prompt", "schema", "cases")
+_SHOWN_FAULTS = 1000
+_SHARED_VALUES = 10_000
+
+_T = TypeVar("_T")
+
+
+def input_digest(value: Json) -> str:
+    """What identifies an input across suites, whatever the order of its keys."""
+    try:
+        content = canonical(value)
+    except ValueError:
+        content = _with_long_integers(value)
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
+def build_suite(
+    definition: Definition, rows: Iterable[tuple[str, Json] | Fault], faults: Iterable[Fault] = ()
+) -> Suite:
+    """The suite, or `InvalidInput` with every fault. A row is (where, case), or a reader's fault.
+
+    `faults` are those met in reading the definition. A file named there is not faulted again.
+    """
+    definition = replace(definition, manifest=with_text_versions(definition.manifest))
+    earlier = list(faults)
+    unread = set(map(_file, earlier))
+    builder = _Builder(definition)
+    builder.note(*earlier)
+    builder.note(*(f for f in check_definition(definition) if _file(f) not in unread))
+    before = builder.fault_count
+    for row in rows:
+        if isinstance(row, Fault):
+            builder.note(row)
+        elif not builder.add(*row):
+            break
+    if builder.fault_count == before and "cases" not in unread:
+        builder.note(*_whole_faults(definition, builder.cases))
+    if count := builder.fault_count:
+        summary = f"The suite has {count:,} fault{'s' * (count > 1)}."
+        if count > _SHOWN_FAULTS:
+            summary += f" Here are {_SHOWN_FAULTS:,}; there are {count - _SHOWN_FAULTS:,} more."
+        raise InvalidInput("invalid_suite", summary, builder.faults)
+    suite = Suite(definition, builder.cases, builder.inputs)
+    object.__setattr__(suite, "checked", _content(suite))
+    return suite
+
+
+def checked(suite: Suite) -> Suite:
+    """`suite` itself if it is as `build_suite` made it. Any other goes through every check now."""
+    if suite.checked and suite.checked == _content(suite):
+        return suite
+    cases, inputs = suite.cases, suite.inputs
+    if not (
+        isinstance(suite.definition, Definition)
+        and isinstance(cases, Sequence)
+        and isinstance(inputs, Sequence)
+        and len(cases) == len(inputs)
+    ):
+        message = "must have a Definition, and as many inputs as cases"
+        raise InvalidInput("invalid_suite", "The suite has 1 fault.", [Fault("suite", message)])
+    return build_suite(suite.definition, map(_row, range(len(cases)), cases, inputs))
+
+
+def as_json(suite: Suite) -> JsonObject:
+    """The body of `POST /v1/suites`."""
+    pairs = zip(suite.cases, suite.inputs, strict=True)
+    cases = [_as_written(case, json.loads(content)) for case, content in pairs]
+    definition = suite.definition
+    parts = definition.manifest, definition.prompt, definition.schema, cases
+    return dict(zip(_BODY_KEYS, parts, strict=True))
+
+
+def from_json(value: Json) -> Suite:
+    """The suite in the body of `POST /v1/suites`, which may be any JSON value."""
+    if not isinstance(value, dict):
+        message = f"must be an object with {', '.join(_BODY_KEYS)}, not {kind(value)}"
+        raise InvalidInput("invalid_suite", "The suite has 1 fault.", [Fault("body", message)])
+    faults = [Fault("body", unknown_key(key, _BODY_KEYS)) for key in value if key not in _BODY_KEYS]
+    cases = value.get("cases", [])
+    if not isinstance(cases, list):
+        faults.append(Fault("cases", f"must be an array, not {kind(cases)}"))
+        cases = []
+    manifest: Json = value.get("suite")
+    prompt: Json = value.get("prompt")
+    rows = ((f"cases[{index}]", case) for index, case in enumerate(cases))
+    return build_suite(Definition(manifest, prompt, value.get("schema")), rows, faults)
+
+
+class _Builder:
+    """Takes cases one at a time, and keeps little beyond the suite itself."""
+
+    def __init__(self, definition: Definition) -> None:
+        self.cases: list[Case] = []
+        self.inputs: list[bytes] = []
+        self.faults: list[Fault] = []
+        self.fault_count = 0
+        self._definition = definition
+        self._protocol = protocol_of(definition.manifest)
+        self._wheres: list[str] = []
+        self._first_with_id: dict[str, int] = {}
+        self._first_in_group: dict[str, int] = {}
+        self._shared: dict[object, Json] = {}
+        self._bytes = 0
+        self._where = ""
+
+    def note(self, *faults: Fault) -> None:
+        self.fault_count += len(faults)
+        self.faults.extend(faults[: _SHOWN_FAULTS - len(self.faults)])
+
+    def add(self, where: str, raw: Json) -> bool:
+        """Check one case and keep it. False once the suite is too large to read on."""
+        self._where = where
+        if not isinstance(raw, dict):
+            self._fault(f"a case must be an object with id, input and reference, not {kind(raw)}")
+            return True
+        for key in raw:
+            if key not in CASE_KEYS:
+                self._fault(unknown_key(key, CASE_KEYS))
+        case_id = self._read(raw, "id", identifier, required=True)
+        content, digest = self._read(raw, "input", _input, required=True) or (b"", "")
+        reference = self._read(raw, "reference", _reference)
+        split = self._share(self._read(raw, "split", name))
+        case = Case(
+            case_id or "",
+            self._share(reference) if isinstance(reference, str) else reference,
+            digest,
+            self._join(self._read(raw, "group", identifier), split),
+            split,
+            self._share(self._read(raw, "tags", names) or ()),
+            self._share(self._read(raw, "track", name)),
+        )
+        position = len(self.cases)
+        if case_id and (first := self._first_with_id.setdefault(case_id, position)) != position:
+            self._fault(f"the id {quoted(case_id)} is already used at {self._wheres[first]}")
+        if self._protocol and content and reference is raw.get("reference"):
+            for message in self._protocol.check_case(self._definition, case, raw["input"]):
+                self._fault(message)
+        self.cases.append(case)
+        self.inputs.append(content)
+        self._wheres.append(where)
+        self._bytes += len(content)
+        if position < limits.CASES and self._bytes <= limits.SUITE_BYTES:
+            return True
+        size = limits.SUITE_BYTES // limits.MIB
+        self._fault(f"a suite holds at most {limits.CASES:,} cases and {size} MiB of inputs")
+        return False
+
+    def _fault(self, message: str) -> None:
+        self.note(Fault(self._where, message))
+
+    def _read(
+        self, raw: JsonObject, key: str, read: Callable[[Json], _T], required: bool = False
+    ) -> _T | None:
+        value = raw.get(key)
+        if value is None and not required:
+            return None
+        try:
+            return read(value)
+        except Unfit as error:
+            self._fault(f"{key} {error}")
+            return None
+
+    def _share(self, value: _T) -> _T:
+        """One copy of a value that many cases repeat."""
+        keep = self._shared.setdefault if len(self._shared) < _SHARED_VALUES else self._shared.get
+        shared: _T = keep(value, value)
+        return shared
+
+    def _join(self, group: str | None, split: str | None) -> str | None:
+        if group is None:
+            return None
+        first = self._first_in_group.setdefault(group, len(self.cases))
+        if first == len(self.cases):
+            return group
+        other = self.cases[first]
+        if other.split != split:
+            here, there = (f"split {quoted(s)}" if s else "no split" for s in (split, other.split))
+            self._fault(
+                f"the group {quoted(group)} is in {here} here, but in {there} at "
+                f"{self._wheres[first]}; keep a group within one split"
+            )
+        return other.group
+
+
+def _content(suite: Suite) -> tuple[object, ...]:
+    return repr(suite.definition), tuple(suite.cases), tuple(suite.inputs)
+
+
+def _as_written(case: Case, case_input: Json) -> JsonObject:
+    tags = list(case.tags) if isinstance(case.tags, tuple) else case.tags
+    values = case.id, case_input, case.reference, case.group, case.split, tags or None, case.track
+    return {key: value for key, value in zip(CASE_KEYS, values, strict=True) if value is not None}
+
+
+def _row(index: int, case: object, content: object) -> tuple[str, Json] | Fault:
+    where = f"cases[{index}]"
+    if not (isinstance(case, Case) and isinstance(content, bytes)):
+        return Fault(where, "must be a Case, with bytes for its input")
+    try:
+        return where, _as_written(case, strict_json.loads(content))
+    except strict_json.JsonError as error:
+        return Fault(where, f"input: {error}")
+
+
+def _whole_faults(definition: Definition, cases: list[Case]) -> Iterator[Fault]:
+    """What can be told only from all the cases, and only when each of them is sound."""
+    if not cases:
+        yield Fault("cases", "there are none; a suite needs at least one case")
+        return
+    held_out = isinstance(definition.manifest, dict) and definition.manifest.get("held_out")
+    if isinstance(held_out, list):
+        splits = {case.split for case in cases}
+        for split in held_out:
+            if isinstance(split, str) and split not in splits:
+                yield Fault(f"{MANIFEST}, held_out", f"no case is in the split {quoted(split)}")
+    if isinstance(definition.prompt, str) and (ids := listed_cases(definition.prompt, cases)):
+        yield Fault(
+            PROMPT,
+            f"it lists {len(ids):,} case ids with their references, beginning with "
+            f"{quoted(ids[0])}; the candidate reads the prompt, so remove them",
+        )
+
+
+def _input(value: Json) -> tuple[bytes, str]:
+    if value is None:
+        raise Unfit("is missing")
+    content = suite_values.stored(value, limits.INPUT_BYTES)
+    try:
+        return content, input_digest(value)
+    except (TypeError, AttributeError):
+        raise Unfit("has a key that is not a string") from None
+
+
+def _reference(value: Json) -> Json:
+    if not (isinstance(value, str) and value.isascii() and len(value) <= limits.NAME_CHARACTERS):
+        suite_values.require_canonical(value, limits.INPUT_BYTES)
+    return value
+
+
+def _with_long_integers(value: Json) -> bytes:
+    """RFC 8785, but an integer that a double cannot hold keeps its digits."""
+    if isinstance(value, dict):
+        keys = sorted(value, key=lambda key: key.encode("utf-16-be"))
+        members = (canonical(key) + b":" + _with_long_integers(value[key]) for key in keys)
+        return b"{" + b",".join(members) + b"}"
+    if isinstance(value, list | tuple):
+        return b"[" + b",".join(map(_with_long_integers, value)) + b"]"
+    return b"%d" % value if type(value) is int else canonical(value)
+
+
+def _file(fault: Fault) -> str:
+    return fault.where.partition(",")[0]
+
+
+_REQUIRED = ("name", "version", "protocol")
+_MANIFEST_KEYS = (*_REQUIRED, "labels", "intake", "description", "corrects", "held_out", "options")
+
+
+def check_definition(definition: Definition) -> list[Fault]:
+    """Every fault of the manifest, the prompt and the schema."""
+    faults = [
+        *_manifest_faults(definition.manifest),
+        *suite_values.faults(PROMPT, "the prompt", _prompt, definition.prompt),
+    ]
+    schema_faults = list(suite_values.faults(SCHEMA, "the schema", _schema, definition.schema))
+    if not schema_faults and (protocol := protocol_of(definition.manifest)):
+        faults.extend(protocol.check_definition(definition))
+    return faults + schema_faults
+
+
+def protocol_of(manifest: Json) -> Protocol | None:
+    known = isinstance(manifest, dict) and manifest.get("protocol") in registry.names()
+    return registry.latest(manifest["protocol"]) if known else None
+
+
+def with_text_versions(manifest: Json) -> Json:
+    def convert(holder: Json) -> Json:
+        is_number = isinstance(holder, dict) and type(holder.get("version")) is int
+        return {**holder, "version": str(holder["version"])} if is_number else holder
+
+    if isinstance(manifest, dict) and "corrects" in manifest:
+        manifest = {**manifest, "corrects": convert(manifest["corrects"])}
+    return convert(manifest)
+
+
+def _manifest_faults(manifest: Json) -> Iterator[Fault]:
+    if not isinstance(manifest, dict):
+        yield Fault(MANIFEST, f"the manifest must be an object, not {kind(manifest)}")
+        return
+    checks: dict[str, Callable[[Json], object]] = {
+        "name": name,
+        "version": _version,
+        "protocol": _protocol_name,
+        "description": text,
+        "corrects": lambda value: _corrects(value, manifest.get("version")),
+        "held_out": names,
+        "options": _object,
+    }
+    for key in _REQUIRED:
+        if key not in manifest:
+            yield Fault(MANIFEST, f"{key} is missing")
+    for key, value in manifest.items():
+        if key not in _MANIFEST_KEYS:
+            shown = quoted(key)[1:-1]
+            yield Fault(f"{MANIFEST}, {shown}", unknown_key(key, _MANIFEST_KEYS))
+            continue
+        where = f"{MANIFEST}, {key}"
+        faults = list(suite_values.faults(where, key, checks[key], value)) if key in checks else []
+        yield from faults or suite_values.faults(where, key, _manifest_value, value)
+
+
+def _version(value: Json) -> str:
+    if isinstance(value, float):
+        raise Unfit("must be in quotes, since 1.1 and 1.10 are the same number")
+    return identifier(value)
+
+
+def _protocol_name(value: Json) -> None:
+    if name(value) not in registry.names():
+        raise Unfit(f"{quoted(value)} is not one of {', '.join(registry.names())}")
+
+
+def _corrects(value: Json, own_version: Json) -> None:
+    if not isinstance(value, dict) or value.keys() != {"version", "reason"}:
+        raise Unfit("must be an object with exactly version and reason")
+    for key, check in (("version", _version), ("reason", text)):
+        try:
+            check(value[key])
+        except Unfit as error:
+            raise Unfit(f"has a {key} that {error}") from None
+    if str(value["version"]) == str(own_version):
+        raise Unfit("names this very version; a correction needs a new one")
+
+
+def _object(value: Json) -> None:
+    if not isinstance(value, dict):
+        raise Unfit(f"must be an object, not {kind(value)}")
+
+
+def _manifest_value(value: Json) -> None:
+    suite_values.require_canonical(value, limits.SCHEMA_BYTES)
+
+
+def _prompt(value: Json) -> None:
+    if len(text(value).encode()) > limits.PROMPT_BYTES:
+        raise Unfit(f"is larger than {limits.PROMPT_BYTES // limits.MIB} MiB")
+
+
+def _schema(value: Json) -> None:
+    suite_values.stored(value, limits.SCHEMA_BYTES)
+
+
+_LETTER = r"""[^\s"'`,:;|=>{}\[\]*→]"""
+_GAP = r"""[ \t"'`,:|=>*→-]++"""
+_PAIR = re.compile(
+    rf"(?<!{_LETTER})(?=({_LETTER}++){_GAP}(?:(?i:reference|answer|label|is){_GAP})?"
+    rf"""({_LETTER}++)[ \t\r"'`*]*+(?:$|[,;|}}\]]))""",
+    re.MULTILINE,
+)
+_ENOUGH_IDS = 3
+_ENOUGH_NUMBERS = 10
+
+
+def listed_cases(prompt: str, cases: Iterable[Case]) -> list[str]:
+    """The ids that the prompt pairs with their references, if chance cannot explain that.
+
+    Prompts number their labels and name their rules. So an id counts only if it has a digit,
+    bare numbers need a longer run, and a list that gives each label once is no key.
+    """
+    said: dict[str, set[str]] = {}
+    for first, second in _PAIR.findall(prompt):
+        if any(map(str.isdigit, first)):
+            said.setdefault(first.rstrip(".)"), set()).add(second.rstrip("."))
+    if len(said) < _ENOUGH_IDS:
+        return []
+    named = [case for case in cases if case.id in said and isinstance(case.reference, str)]
+    labels = {case.reference for case in named}
+    told = [case for case in named if said[case.id] & labels]
+    right = [case for case in told if said[case.id] & labels == {case.reference}]
+    enough = _ENOUGH_NUMBERS if any(case.id.isdigit() for case in right) else _ENOUGH_IDS
+    repeats = len({case.reference for case in right}) < len(right)
+    is_key = len(right) >= enough and repeats and len(right) == len(told)
+    return [case.id for case in right] if is_key else []

@@ -1,0 +1,272 @@
+"""What every stored report, trial record and comparison holds, whatever the protocol.
+
+A protocol declares the keys that it adds in its own folder. The JSON Schemas that the server
+publishes are generated from these types, where `Annotated` adds (keyword, value) pairs.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Annotated, Literal, NotRequired, TypedDict
+
+from .runs import FREE_CAUSES, NOT_STARTED, Cause, PlanTerms, Via
+from .strict_json import Json, JsonObject
+
+Count = Annotated[int, ("minimum", 0)]
+Share = Annotated[float, ("minimum", 0), ("maximum", 1)]
+Bounds = Annotated[list[float], ("minItems", 2), ("maxItems", 2)]
+Arrival = Annotated[str, ("enum", tuple(Via))]
+MissingCause = Annotated[str, ("enum", (NOT_STARTED, *(c for c in Cause if c not in FREE_CAUSES)))]
+
+
+class Counts(TypedDict):
+    """A run's planned trials by status. In an open run, `missing` means unanswered so far."""
+
+    valid: Count
+    invalid: Count
+    missing: Count
+
+
+def count_statuses(statuses: Iterable[str]) -> Counts:
+    counts = Counter(statuses)
+    return {"valid": counts["valid"], "invalid": counts["invalid"], "missing": counts["missing"]}
+
+
+class ProblemView(TypedDict):
+    """One reason why a response is invalid."""
+
+    code: str
+    field: NotRequired[str]
+    """A JSON Pointer into the response."""
+
+
+class CallFacts(TypedDict, total=False):
+    """What the provider said of its reply, taken from the response's `call` attachment."""
+
+    reported_model: str
+    response_id: str
+    stop_reason: str
+
+
+class TrialRecord(TypedDict):
+    """What one planned trial came to. Its protocol adds more keys."""
+
+    trial: str
+    case: str
+    repetition: Count
+    """Numbered from 1."""
+    group: str | None
+    status: Literal["valid", "invalid", "missing"]
+    cause: MissingCause | None
+    """Why the trial is missing, if it is."""
+    problems: list[ProblemView]
+    attempts: Count
+    retried: bool
+    """Whether the model had more than one chance."""
+    seq: Count | None
+    """The event that holds the response."""
+    via: Arrival | None
+    """How the response arrived, as its sender declared."""
+    tags: NotRequired[list[str]]
+    reserve_for: NotRequired[str]
+    """The invalid trial that this one stands in for."""
+    call: NotRequired[CallFacts]
+
+
+class GateCheck(TypedDict):
+    """One limit of a gate, beside the figure that it was held against."""
+
+    limit: str
+    bound: int | float
+    value: int | float | None
+    met: bool
+    reference: NotRequired[str]
+    """With `decision`, the cell of the matrix that `max_cell` limits."""
+    decision: NotRequired[str]
+    frozen: NotRequired[bool]
+    """Whether the plan froze this limit. Only the reply of `gate` says."""
+
+
+class StoredGate(TypedDict):
+    """The result of the gate that a plan froze."""
+
+    met: bool
+    checks: list[GateCheck]
+
+
+class ReportedSuite(TypedDict):
+    id: str
+    name: str
+    version: str
+
+
+class ReportedPlan(PlanTerms):
+    """A plan's terms, with the event that froze them."""
+
+    seq: Count
+    hash: str
+    repetitions: Count
+    max_attempts: Count
+    timeout_seconds: Count
+    derived_from: NotRequired[str]
+    """The run whose responses this one scores again."""
+
+
+class Retries(TypedDict):
+    attempts: Count
+    failures: dict[str, Count]
+    """Failed attempts by cause."""
+    retried_trials: Count
+
+
+class Provenance(TypedDict):
+    """Where a run's responses came from."""
+
+    by_actor: dict[str, Count]
+    """Responses by the id of the token that sent them, or `local`."""
+    by_arrival: dict[Arrival, Count]
+    without_attempt: Count
+    """Responses for which no attempt was announced."""
+    settings: JsonObject | None
+    """Those that the first attempt declared, or else the plan's."""
+    reported_models: dict[str, Count]
+    repeated_response_ids: list[str]
+    """Ids that a provider gave to more than one response, which suggests a cache."""
+    stop_reasons: dict[str, Count]
+    flags: list[str]
+    """Any of `manual_transfer`, `repeated_response_id`, `several_models`, `synthetic_control`."""
+
+
+class Report(TypedDict):
+    """The keys that every stored report has. Its protocol adds the figures."""
+
+    run: str
+    protocol: str
+    scorer: Count
+    """The protocol's version."""
+    suite: ReportedSuite
+    candidate: str
+    retrospective: bool
+    """Whether the responses existed before the plan."""
+    plan: ReportedPlan
+    planned_trials: Count
+    status_counts: Counts
+    missing_causes: dict[MissingCause, Count]
+    problem_counts: dict[str, Count]
+    """For each problem code, the responses that have it."""
+    rejections: Count
+    """Submissions that were refused while the run was open."""
+    retries: Retries
+    provenance: Provenance
+    production_authorization: Literal["not_assessed"]
+    gate: NotRequired[StoredGate]
+
+
+class Subtotal(TypedDict):
+    """The counts of some of a run's trials, such as those of one group or tag."""
+
+    planned: Count
+    valid: Count
+    invalid: Count
+    missing: Count
+    agreements: Count
+    agreement: Share | None
+    """Agreements over planned trials."""
+
+
+class Consistency(TypedDict):
+    """How steady the answers were across each case's repetitions. Each figure counts cases."""
+
+    cases: Count
+    consistent: Count
+    """With the same valid answer every time."""
+    share: Share | None
+    all_right: Count
+    any_right: Count
+
+
+class GroupCounts(TypedDict):
+    """Independent groups of trials. A case without a group is one by itself."""
+
+    total: Count
+    all_right: Count
+
+
+class AgreementFigures(TypedDict):
+    """What a report adds if its protocol measures agreement."""
+
+    agreements: Count
+    agreement_over_planned_trials: Share | None
+    """The headline. Invalid and missing trials count as disagreeing."""
+    agreement_over_valid_responses: Share | None
+    agreement_with_retried_as_missing: Share | None
+    interval: Bounds
+    """The headline's 95% interval, clustered by group."""
+    agreement_range: list[Share | None]
+    """The headline if no invalid or missing trial agreed, and if all did."""
+    consistency: Consistency | None
+    """Null without repetitions."""
+    groups: GroupCounts
+    by_group: dict[str, Subtotal]
+    by_tag: dict[str, Subtotal]
+
+
+class ComparedRun(TypedDict):
+    """One side of a comparison. Compared case by case, it also has the keys of `Subtotal`."""
+
+    run: str
+    candidate: str
+    state: str
+    retrospective: bool
+    retracted: bool
+    planned_trials: Count
+    status_counts: Counts
+    cases_left_out: Count
+    """Cases that the other run lacks, where only shared ones were compared."""
+    agreement_over_planned_trials: NotRequired[Share | None]
+    interval: NotRequired[Bounds]
+
+
+class PlanDifference(TypedDict):
+    """A term, setting or part of the intake rule in which two plans differ."""
+
+    term: str
+    a: Json
+    b: Json
+
+
+class Comparison(TypedDict):
+    """Run A minus run B. It also has the keys of `CaseComparison`, or its protocol's own."""
+
+    a: ComparedRun
+    b: ComparedRun
+    plan_differences: list[PlanDifference]
+    changed_references: Count
+    """Cases whose reference differs between the two suites."""
+    production_authorization: Literal["not_assessed"]
+
+
+class CaseTrials(Subtotal):
+    """One run's trials of one case."""
+
+    decisions: dict[str, Count]
+    """Valid responses by the label that they chose."""
+
+
+class FlippedCase(TypedDict):
+    case: str
+    a: CaseTrials
+    b: CaseTrials
+
+
+class CaseComparison(TypedDict):
+    """Agreement in run A minus that in run B, paired by case."""
+
+    difference: float | None
+    interval: Bounds
+    """The difference's 95% interval, clustered by group."""
+    cases: Count
+    groups: Count
+    a: Subtotal
+    b: Subtotal
+    flipped: list[FlippedCase]
+    """The cases on which the runs' agreement differs."""
