@@ -17,7 +17,7 @@ from evidence_ledger.records.strict_json import JsonObject
 from ..client.connection import every
 from ..files.columns import Layout
 from ..files.new_files import new_file
-from ..files.rows import read_rows
+from ..files.tables import read_rows
 from .blinding import drawn_order
 from .recorded import Review
 

@@ -30,6 +30,8 @@ def file_options(command: Command) -> Command:
         help="Read FIELD from your column or key NAME; ignore=NAME leaves one out. Repeatable.",
     )
     encoding = click.option(
-        "--encoding", metavar="NAME", help="The rows' encoding, such as cp1252, if not Unicode."
+        "--encoding",
+        metavar="NAME",
+        help="The encoding of the file of cases or responses, such as cp1252. [default: Unicode]",
     )
     return column(encoding(command))

@@ -1,13 +1,13 @@
-"""`import`."""
+"""The `import` command."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from evidence_ledger.records.errors import Refused
+from evidence_ledger.records.errors import Fault, Refused
 from evidence_ledger.records.runs import Via
 
 from ..render.wording import accounted
@@ -19,7 +19,8 @@ from .wording import advise, counted
 if TYPE_CHECKING:
     from evidence_ledger.records.views import RunView
 
-    from ..files.importer import Imported
+    from ..importers.response_check import Row
+    from ..importers.response_import import Imported
 
 _PATH = click.Path(path_type=Path)
 _SECONDS_BETWEEN_NOTES = 5
@@ -31,7 +32,7 @@ _LISTED = 10
 @click.argument("paths", metavar="PATH...", type=_PATH, nargs=-1, required=True)
 @click.option("--manual", is_flag=True, help="Declare that someone copied the responses by hand.")
 @click.option(
-    "--receipts", type=_PATH, metavar="FILE", help="Append each receipt here, as JSON Lines."
+    "--receipts", type=_PATH, metavar="FILE", help="Append each receipt to FILE, as JSON Lines."
 )
 @file_options
 @place_options
@@ -46,9 +47,10 @@ def import_(
     place: Place,
     as_json: bool,
 ) -> None:
-    """Record responses in RUN, byte for byte. Each PATH is one of:
+    """Record responses in RUN from files or from the run's folder, byte for byte.
 
     \b
+    Each PATH is one of:
     - the folder that plan --output wrote, with responses/<trial>.txt;
     - JSON Lines, a JSON array, CSV, TSV or xlsx, whose rows have
       trial (or case, in a retrospective run) and text (or failure);
@@ -57,9 +59,20 @@ def import_(
     All is checked before anything is recorded. An import can be repeated: what is already in the
     ledger is not counted twice.
     """
-    from ..files.importer import Imported, Request, run_import
+    from ..collect import batches
+    from ..files.response_file import FailedRow, read_responses
+    from ..importers.response_import import Imported, Request, run_import
 
-    request = Request(run, paths, Via.MANUAL if manual else Via.IMPORT, columns, encoding, receipts)
+    def read_file(path: Path) -> "Iterator[Row | Fault]":
+        # A pipe can be read only once, so it cannot be sampled.
+        if columns or not (path.is_file() and batches.is_batch_result(path)):
+            return read_responses(path, columns=columns, encoding=encoding)
+        return (  # SHIM
+            FailedRow(r.where, r.cause, r.detail, r.trial) if hasattr(r, "cause") else r  # type: ignore
+            for r in batches.read_results(path)
+        )
+
+    request = Request(run, paths, read_file, Via.MANUAL if manual else Via.IMPORT, receipts)
     done = Imported()
     with place.open() as ledger:
         try:

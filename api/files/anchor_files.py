@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,6 +15,7 @@ from evidence_ledger.records.events import timestamp
 from evidence_ledger.records.strict_json import Json
 
 from . import json_rows
+from .json_rows import Row
 from .text_file import Unreadable, file_name, joined, read_lines
 
 if TYPE_CHECKING:
@@ -25,14 +25,15 @@ _PROOF = ("event", "proof", "checkpoint")
 
 
 def timestamp_path(checkpoint: Path) -> Path:
+    """Where a checkpoint's timestamp is kept: beside it, with `.tsr` added."""
     return checkpoint.with_name(checkpoint.name + ".tsr")
 
 
 def read_note(path: Path) -> str:
-    """A signed note, or the JSON that `checkpoint` prints or that a receipt is.
+    """The checkpoint in a file: a signed note, a receipt, or the JSON that `checkpoint` prints.
 
-    What a shell, an editor or mail does to a file is undone: its encoding, its line endings and
-    the blank space around lines. The signature must then hold over the note's one spelling.
+    What a shell, an editor or mail does to a file is undone: its encoding, its line endings and the
+    blank space around lines. The signature is then checked over the note as it was written.
     """
     try:
         text = joined(file_name(path), read_lines(path), 16 * NOTE_BYTES)
@@ -49,7 +50,7 @@ def read_note(path: Path) -> str:
 
 
 def read_anchors(paths: Iterable[Path], tsa_cert: Path | None = None) -> list[Anchor]:
-    """Each checkpoint, with what the timestamp beside it shows."""
+    """The checkpoint in each file, with the result of checking the timestamp beside it."""
     trusted = None
     if tsa_cert is not None:
         from .timestamps import read_certificates
@@ -88,8 +89,8 @@ def _stamped(anchor: Anchor, path: Path, trusted: "Certificates | None") -> Anch
     return anchor._replace(timestamp=timestamp(time))
 
 
-def read_receipts(paths: Iterable[Path]) -> Iterator[tuple[str, Json]]:
-    """Receipts in JSON Lines, in an array or one after another, or the replies to batches."""
+def read_receipts(paths: Iterable[Path]) -> Iterator[Row]:
+    """Each receipt in the files, with its place. A file may also hold the replies to batches."""
     for path in paths:
         found = None
         for where, value in _values(path):
@@ -99,47 +100,33 @@ def read_receipts(paths: Iterable[Path]) -> Iterator[tuple[str, Json]]:
             raise InvalidInput("invalid_receipts", f"{path} holds no receipts.")
 
 
-def _values(path: Path) -> Iterator[tuple[str, Json]]:
-    name = file_name(path)
+def _values(path: Path) -> Iterator[Row]:
     try:
-        lines = read_lines(path)
-        opening = []
-        for line in lines:
-            opening.append(line)
-            if line.strip(json_rows.BLANK):
-                break
-        else:
-            return
-        if opening[-1].strip(json_rows.BLANK).startswith("[") or opening[-1].strip() == "{":
-            rows = json_rows.json_rows(name, opening, lines)
-        else:
-            rows = _line_values(name, chain(opening, lines))
-        for row in rows:
-            if isinstance(row, Fault):
-                raise _unreadable(row)
-            yield row
+        for row, line in json_rows.values(file_name(path), read_lines(path)):
+            for each in (
+                _run_together(row.where, line) if isinstance(row, Fault) and line else [row]
+            ):
+                if isinstance(each, Fault):
+                    raise _unreadable(each)
+                yield each
     except Unreadable as error:
         raise _unreadable(error.fault) from None
 
 
-def _line_values(name: str, lines: Iterable[str]) -> Iterator[json_rows.Row | Fault]:
-    """`curl >> FILE` puts one reply after another, with no line feed between them."""
-    decoder = json.JSONDecoder()
-    for number, line in enumerate(lines, 1):
-        where, text, start = f"{name}, line {number}", line.strip(json_rows.BLANK), 0
-        items: list[str] = []
-        with suppress(ValueError, RecursionError):
-            while "}{" in text and start < len(text):
-                end = decoder.raw_decode(text, start)[1]
-                items.append(text[start:end])
-                start = end
-        if start < len(text):
-            items.append(text[start:])
-        for item, each in enumerate(items, 1):
-            yield json_rows.parse_line(f"{where}, item {item}" if len(items) > 1 else where, each)
+def _run_together(where: str, line: str) -> Iterator[Row | Fault]:
+    """The values on one line. `curl >> FILE` puts no line feed between its replies."""
+    decoder, items, start = json.JSONDecoder(), [], 0
+    with suppress(ValueError, RecursionError):
+        while "}{" in line and start < len(line):
+            end = decoder.raw_decode(line, start)[1]
+            items.append(line[start:end])
+            start = end
+    items += filter(None, [line[start:]])
+    for number, item in enumerate(items, 1):
+        yield json_rows.parse_line(f"{where}, item {number}" if len(items) > 1 else where, item)
 
 
-def _receipts(where: str, value: Json) -> Iterator[tuple[str, Json]]:
+def _receipts(where: str, value: Json) -> Iterator[Row]:
     if isinstance(value, dict) and isinstance(value.get("outcomes"), list):
         for number, outcome in enumerate(value["outcomes"], 1):
             yield from _receipts(f"{where}, outcome {number}", outcome)

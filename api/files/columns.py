@@ -1,11 +1,12 @@
-"""Which of a file's columns, or keys, holds which of our fields."""
+"""Matching a file's columns, or its JSON keys, to the fields that a reader wants."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from evidence_ledger.records.errors import quoted
+from evidence_ledger.records.errors import Fault, quoted
 from evidence_ledger.records.strict_json import Json, JsonObject
 
+from .json_rows import Row
 from .text_file import Unreadable
 
 IGNORE = "ignore"
@@ -17,7 +18,9 @@ class Field:
 
     name: str
     key: str = ""
+    """The member of the field's object that the column fills, if it fills only one."""
     form: str = ""
+    """`json` or `text`, if the heading says how its cells are read."""
 
     def __str__(self) -> str:
         return f"{self.name}.{self.key}" if self.key else self.name
@@ -25,11 +28,11 @@ class Field:
 
 @dataclass(frozen=True, slots=True)
 class Layout:
-    """What one kind of file holds."""
+    """The fields of one kind of file, such as cases or responses."""
 
     fields: tuple[str, ...]
     required: tuple[tuple[str, ...], ...]
-    """A header names one field of each of these."""
+    """Sets of alternatives. A header must name one field of each set."""
     verbatim: str
     """The field whose cells are taken exactly as they are."""
     from_cells: Callable[[Mapping[Field, str]], JsonObject]
@@ -37,8 +40,10 @@ class Layout:
     structured: tuple[str, ...] = ()
     """The fields that may have a key or a form in their heading."""
     ignores_others: bool = False
+    """Whether a column of another name is skipped. Otherwise it is a fault."""
 
     def field(self, heading: str) -> Field | None:
+        """The field that a heading names, if any."""
         path, colon, form = heading.rpartition(":")
         if not colon or form.strip().lower() not in ("json", "text"):
             path, form = heading, ""
@@ -86,10 +91,10 @@ class Columns:
             return [field]
         return [] if bare and self.layout.ignores_others else None
 
-    def renamed(self, value: Json) -> Json:
+    def renamed(self, where: str, value: Json) -> Row | Fault:
         """A JSON row with our keys in place of the user's."""
         if not self._dropped or not isinstance(value, dict):
-            return value
+            return where, value
         row = {key: member for key, member in value.items() if key not in self._dropped}
         for field, theirs in self.named.items():
             if theirs not in value:
@@ -100,7 +105,6 @@ class Columns:
             elif isinstance(whole := row.get(field.name, {}), dict):
                 row[field.name] = {**whole, field.key: value[theirs]}
             else:
-                raise ValueError(
-                    f"{field.name} is not an object, so it cannot take {quoted(field)}"
-                )
-        return row
+                message = f"{field.name} is not an object, so it cannot take {quoted(field)}"
+                return Fault(where, message)
+        return where, row

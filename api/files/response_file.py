@@ -1,4 +1,4 @@
-"""Reading responses from a file or a batch. The text of a response is never altered."""
+"""Reading responses from a file, or from the lines of a request. Their text is never altered."""
 
 import base64
 import re
@@ -15,7 +15,7 @@ from evidence_ledger.records.strict_json import Json, JsonObject
 from . import json_rows
 from .columns import Field, Layout
 from .json_rows import Row
-from .rows import read_rows
+from .tables import read_rows
 from .text_file import LINE_BYTES, LONG_LINE, file_name
 
 _KEYS = ("trial", "case", "text", "base64", "repetition", "attempt", "attachments")
@@ -25,9 +25,10 @@ _COUNT = re.compile(r"([0-9]{1,9})(?:\.0+)?")
 
 @dataclass(frozen=True, slots=True)
 class ResponseRow:
-    """One response, and the trial or else the case that it answers."""
+    """One response. It names the trial that it answers, or else the case."""
 
     where: str
+    """The file and line, for messages."""
     body: bytes
     trial: str | None = None
     case: str | None = None
@@ -38,10 +39,11 @@ class ResponseRow:
 
 @dataclass(frozen=True, slots=True)
 class FailedRow:
-    """An attempt that gave no response, and the trial or else the case that it was for."""
+    """An attempt that gave no response. It names its trial, or else its case."""
 
     where: str
     cause: str
+    """One of `Cause`."""
     detail: str = ""
     trial: str | None = None
     case: str | None = None
@@ -68,7 +70,7 @@ def read_responses(
 def rows_from_lines(
     name: str, lines: Iterable[bytes], *, strict: bool
 ) -> Iterator[ResponseRow | Fault]:
-    """Exactly one result for each line of UTF-8 JSON Lines that is not blank."""
+    """A response or a fault for each line of UTF-8 JSON Lines that is not blank."""
     prefix = f"{name}, line " if name else "line "
     for number, line in enumerate(lines, 1):
         if line.strip(b" \t\r\n"):
@@ -77,7 +79,7 @@ def rows_from_lines(
 
 
 def row_from_json(where: str, value: Json, *, strict: bool) -> ResponseRow | Fault:
-    """`strict` refuses unknown keys, which are otherwise ignored."""
+    """The response in a JSON object. `strict` refuses unknown keys, and counts in quotes."""
     try:
         if not isinstance(value, dict):
             raise ValueError(f"a response must be an object, not {kind(value)}")
@@ -103,6 +105,7 @@ def row_from_json(where: str, value: Json, *, strict: bool) -> ResponseRow | Fau
 
 
 def _failure(where: str, value: JsonObject) -> ResponseRow | FailedRow | Fault:
+    """Read a row that has something under `failure`."""
     cause, detail = value["failure"], value.get("detail") or ""
     known, answered = cause in tuple(Cause), bool(value.get("text") or value.get("base64"))
     if answered and known:
@@ -137,6 +140,7 @@ def _require_known(value: JsonObject, known: tuple[str, ...]) -> None:
 
 
 def _seen(value: JsonObject, strict: bool) -> str:
+    """Advice that lists the row's other keys, since one may hold the missing field."""
     others = [] if strict else [quoted(key, 40) for key in value if key not in _KEYS][:12]
     return f"; to use one of {', '.join(others)}, give --column FIELD=NAME" if others else ""
 
@@ -164,6 +168,7 @@ def _count(value: JsonObject, key: str, strict: bool) -> int | None:
 
 
 def _content(value: JsonObject, strict: bool) -> bytes:
+    """The bytes that an object gives as `text` or as `base64`."""
     text, encoded = value.get("text"), value.get("base64")
     if text is not None and encoded is not None:
         raise ValueError("there is both text and base64; give one")
@@ -200,6 +205,7 @@ def _attachments(given: Json, strict: bool) -> dict[str, bytes]:
 
 
 def _response(cells: Mapping[Field, str]) -> JsonObject:
+    """A table's row as the JSON of a response. An empty `text` cell is an empty response."""
     given = {column.name: cell for column, cell in cells.items()}
     row: JsonObject = {key: cell for key, cell in given.items() if cell}
     if "base64" not in row and given.keys() & {"text", "base64"}:

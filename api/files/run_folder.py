@@ -1,30 +1,50 @@
-"""A run as a folder, for those who collect with their own client. It holds nothing private.
+"""A run as a folder of files: `plan --output` writes it, and `import` reads it back.
 
-`import` compares a folder with what this module writes, so the bytes of format 1 never change.
+It holds nothing private. Reading compares the folder with what this module would write, so the
+bytes of format 1 never change.
 """
 
+import errno
+import hashlib
+import os
+import re
+import stat
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from io import BufferedReader
 from pathlib import Path
 
 from evidence_ledger.records import limits, strict_json
-from evidence_ledger.records.errors import IntegrityError, quoted
+from evidence_ledger.records.errors import Fault, IntegrityError, InvalidInput, quoted
 from evidence_ledger.records.events import TRIAL_ID
 from evidence_ledger.records.views import RunView, TrialPage
 
 from ..client.connection import Connection, every
 from .long_json import object_lines
+from .response_file import ResponseRow
 
 PLAN = "plan.json"
 INPUTS = "inputs"
 RESPONSES = "responses"
 
+_OWNER = re.compile(rb'"run": "([\w.-]+)",\s+"plan_hash": "([0-9a-f]{64})"')
+_CHANGED = "this differs from what the plan froze"
 
-def input_name(trial: str) -> str:
-    return f"{trial}.json"
+
+class _Unfit(Exception):
+    """Why a file of the folder cannot be taken."""
 
 
 def response_name(trial: str) -> str:
+    """The name of the file, under `responses`, that holds a trial's response."""
     return f"{trial}.txt"
+
+
+def safe_id(trial: str) -> str:
+    """A trial's id, checked before it becomes a file's name, since a server may have sent it."""
+    if not TRIAL_ID.fullmatch(trial):
+        raise IntegrityError("bad_reply", f"The ledger gave {quoted(trial)} as a trial's id.")
+    return trial
 
 
 def write(ledger: Connection, run: str, folder: Path) -> None:
@@ -32,33 +52,61 @@ def write(ledger: Connection, run: str, folder: Path) -> None:
     view, shared = ledger.run(run), ledger.trials(run, limit=1)
     (folder / INPUTS).mkdir()
     (folder / RESPONSES).mkdir()
-    for name, content in shared_files(shared).items():
+    for name, content in _shared_files(shared).items():
         (folder / name).write_bytes(content)
     trials = []
-    for trial, content in inputs(ledger, run):
-        with open(f"{folder}/{INPUTS}/{input_name(trial)}", "xb") as file:
+    for trial, content in _inputs(ledger, run):
+        with open(f"{folder}/{INPUTS}/{trial}.json", "xb") as file:
             file.write(content)
         trials.append(trial)
     with (folder / PLAN).open("xb") as file:
         file.writelines(plan_lines(view, shared, trials))
 
 
-def shared_files(shared: TrialPage) -> dict[str, bytes]:
-    """What every trial gets beside its input."""
+def read(ledger: Connection, view: RunView, folder: Path) -> Iterator[ResponseRow | Fault]:
+    """The responses in a folder, and a fault for each file that is changed, absent or stray.
+
+    Frozen files are compared with the ledger, since hashes kept beside them could change with them.
+    """
+    if not any(os.path.lexists(folder / name) for name in (PLAN, INPUTS, RESPONSES)):
+        raise InvalidInput(
+            "not_a_run_folder",
+            f"{quoted(folder, 300)} has no {PLAN}, {INPUTS} or {RESPONSES}. "
+            "Name the whole folder that plan --output wrote, or a file of responses.",
+        )
+    if faults := [*_foreign(folder, view), *_unfit_folders(folder)]:
+        yield from faults
+        return
+    shared = ledger.trials(view["run"], limit=1)
+    for name, content in _shared_files(shared).items():
+        yield from _changed(folder, name, content)
+    trials, strays = [], set(os.listdir(folder / INPUTS))
+    for trial, content in _inputs(ledger, view["run"]):
+        trials.append(trial)
+        strays.discard(f"{trial}.json")
+        yield from _changed(folder, f"{INPUTS}/{trial}.json", content)
+    for name in sorted(strays):
+        yield Fault(_shown(INPUTS, name), "the plan has no such input; move it out of the folder")
+    yield from _changed_plan(folder, plan_lines(view, shared, trials))
+    yield from _responses(folder, trials)
+
+
+def _shared_files(shared: TrialPage) -> dict[str, bytes]:
+    """The files that all trials share, by name: the prompt, and the schema if there is one."""
     files = {"prompt.md": shared["prompt"].encode()}
     if shared["schema"] is not None:
         files["response.schema.json"] = strict_json.dumps(shared["schema"]) + b"\n"
     return files
 
 
-def inputs(ledger: Connection, run: str) -> Iterator[tuple[str, bytes]]:
+def _inputs(ledger: Connection, run: str) -> Iterator[tuple[str, bytes]]:
     """Each trial's id and input file, in the plan's shuffled order."""
     for trial in every("trials", ledger.trials, run, limit=limits.PAGE_ITEMS):
         yield safe_id(trial["trial"]), strict_json.dumps(trial["input"]) + b"\n"
 
 
 def plan_lines(view: RunView, shared: TrialPage, trials: Iterable[str]) -> Iterator[bytes]:
-    """Only what was frozen, and what a collector may see: the same for any token, at any time."""
+    """The lines of `plan.json`. They are the same for any token, at any time."""
     plan = view["plan"]
     head = {
         "format": 1,
@@ -72,7 +120,7 @@ def plan_lines(view: RunView, shared: TrialPage, trials: Iterable[str]) -> Itera
     rows = (
         {
             "trial": trial,
-            "input": f"{INPUTS}/{input_name(trial)}",
+            "input": f"{INPUTS}/{trial}.json",
             "response": f"{RESPONSES}/{response_name(trial)}",
         }
         for trial in trials
@@ -80,8 +128,98 @@ def plan_lines(view: RunView, shared: TrialPage, trials: Iterable[str]) -> Itera
     return (f"{line}\n".encode() for line in object_lines(head, "trials", rows))
 
 
-def safe_id(trial: str) -> str:
-    """An id becomes a file's name, and it may have come from a server."""
-    if not TRIAL_ID.fullmatch(trial):
-        raise IntegrityError("bad_reply", f"The ledger gave {quoted(trial)} as a trial's id.")
-    return trial
+def _responses(folder: Path, trials: list[str]) -> Iterator[ResponseRow | Fault]:
+    names = set(os.listdir(folder / RESPONSES))
+    for trial in trials:
+        name = response_name(trial)
+        if name in names:
+            names.remove(name)
+            where = f"{RESPONSES}/{name}"
+            try:
+                yield ResponseRow(where, _response(f"{folder}/{where}"), trial)
+            except _Unfit as unfit:
+                yield Fault(where, str(unfit))
+    for name in sorted(names):
+        message = "this is not <trial>.txt for a trial of the plan; move it out of the folder"
+        yield Fault(_shown(RESPONSES, name), message)
+
+
+def _response(path: str) -> bytes:
+    with _plain_file(path) as (file, status):
+        if status.st_nlink > 1:
+            raise _Unfit("this is a hard link; put a copy of the file here")
+        body = file.read(limits.RESPONSE_BYTES + 1)
+    if len(body) > limits.RESPONSE_BYTES:
+        raise _Unfit("this is larger than 1 MiB, the most that a response may have")
+    return body
+
+
+def _foreign(folder: Path, view: RunView) -> Iterator[Fault]:
+    """A fault if `plan.json` says that the folder belongs to another run."""
+    try:
+        with _plain_file(f"{folder}/{PLAN}") as (file, _):
+            owner = _OWNER.search(file.read(1024))
+    except _Unfit:
+        return
+    if owner and owner[2].decode() != view["plan"]["hash"]:
+        run = owner[1].decode()
+        whose = f"run {quoted(run)}" + (" of another ledger" if run == view["run"] else "")
+        yield Fault(PLAN, f"this is the folder of {whose}, not of this run")
+
+
+def _unfit_folders(folder: Path) -> Iterator[Fault]:
+    for name in (INPUTS, RESPONSES):
+        if (folder / name).is_symlink():
+            yield Fault(name, "this is a link; put the folder itself here")
+        elif not (folder / name).is_dir():
+            yield Fault(name, "there is no such folder")
+
+
+def _changed(folder: Path, name: str, frozen: bytes) -> Iterator[Fault]:
+    try:
+        with _plain_file(f"{folder}/{name}") as (file, _):
+            found = file.read(2 * len(frozen) + 1)
+    except _Unfit as unfit:
+        yield Fault(name, str(unfit))
+        return
+    if found != frozen:
+        only_endings = found.replace(b"\r\n", b"\n") == frozen
+        yield Fault(name, _CHANGED + (", in its line endings" if only_endings else ""))
+
+
+def _changed_plan(folder: Path, lines: Iterator[bytes]) -> Iterator[Fault]:
+    frozen = hashlib.sha256()
+    for line in lines:
+        frozen.update(line)
+    try:
+        with _plain_file(f"{folder}/{PLAN}") as (file, _):
+            if hashlib.file_digest(file, "sha256").digest() != frozen.digest():
+                raise _Unfit(_CHANGED)
+    except _Unfit as unfit:
+        yield Fault(PLAN, str(unfit))
+
+
+@contextmanager
+def _plain_file(path: str) -> Iterator[tuple[BufferedReader, os.stat_result]]:
+    """Open a regular file, or raise `_Unfit`. It follows no link, and waits on no pipe."""
+    try:
+        with open(path, "rb", opener=_without_following) as file:
+            status = os.fstat(file.fileno())
+            if not stat.S_ISREG(status.st_mode):
+                raise _Unfit("this is not a plain file")
+            yield file, status
+    except OSError as error:
+        known = {
+            errno.ENOENT: "this file is absent",
+            errno.ELOOP: "this is a link; put the file itself here",
+            errno.EISDIR: "this is a folder, not a plain file",
+        }
+        raise _Unfit(known.get(error.errno or 0, f"cannot be read ({error.strerror})")) from None
+
+
+def _without_following(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
+
+
+def _shown(folder: str, name: str) -> str:
+    return f"{folder}/{quoted(name, 255)[1:-1]}"

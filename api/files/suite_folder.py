@@ -12,8 +12,8 @@ from evidence_ledger.records.strict_json import Json, JsonError, JsonObject
 from evidence_ledger.records.suites import Definition, Suite
 
 from .columns import Field, Layout
-from .json_rows import Row, advice, key_lines
-from .rows import read_rows
+from .json_rows import Row, document, key_lines
+from .tables import read_rows
 from .text_file import Unreadable, file_name, joined, read_lines
 
 _CASE_FILES = ("cases.jsonl", "cases.csv", "cases.tsv", "cases.json", "cases.xlsx")
@@ -38,7 +38,7 @@ def read_suite(
         try:
             if actual := _named(present, name):
                 text = _read_text(folder / actual[0])
-                parts[name] = text if name == PROMPT else _parse(name, text)
+                parts[name] = text if name == PROMPT else document(name, text)
                 texts[name] = text
             elif (near := _near(name, present)) or name != SCHEMA:
                 faults.append(Fault(name, f"the folder has no such file{near}"))
@@ -57,7 +57,7 @@ def read_json_file(path: str | Path) -> Json:
     """The one JSON value in a small file, or `InvalidInput`."""
     path = Path(path)
     try:
-        return _parse(file_name(path), _read_text(path))
+        return document(file_name(path), _read_text(path))
     except Unreadable as error:
         message = f"Cannot use {quoted(path, 255)}."
         raise InvalidInput("invalid_file", message, [error.fault]) from None
@@ -75,32 +75,24 @@ def _listing(folder: Path) -> list[str]:
 
 
 def _near(name: str, present: list[str]) -> str:
-    """Points at the `prompt.md.txt` that Notepad makes."""
+    """Advice to rename a file that has gained `.txt`, as Notepad's do. Empty if there is none."""
     near = _named(present, f"{name}.txt")
     return f"; rename {quoted(near[0])} to {name}" if near else ""
 
 
 def _named(present: list[str], *names: str) -> list[str]:
-    """Whatever their case, as on Windows and macOS. Exact names come first."""
+    """The files that have one of `names` in any letter case, with exact matches first."""
     return sorted((n for n in present if n.lower() in names), key=lambda n: n not in names)
 
 
 def _read_text(path: Path) -> str:
-    """With LF endings, so that a checkout on Windows holds the same suite."""
+    """A small file's text with LF endings, so that a checkout on Windows holds the same suite."""
     text = joined(file_name(path), read_lines(path), _SMALL_FILE)
     return text.replace("\r\n", "\n")
 
 
-def _parse(name: str, text: str) -> Json:
-    try:
-        return strict_json.loads(text)
-    except JsonError as error:
-        where = f"{name}, line {error.line}" if error.line else name
-        raise Unreadable(where, f"{error}{advice(text)}") from None
-
-
 def _located(fault: Fault, lines: Mapping[str, Mapping[tuple[str, ...], int]]) -> Fault:
-    """Adds the line to a fault that names a key, such as `suite.json, intake.pattern`."""
+    """The fault with its line added, if it names a key, as `suite.json, intake.pattern` does."""
     name, _, field = fault.where.partition(", ")
     path = field.split(".")
     for length in range(len(path), 0, -1):
@@ -126,6 +118,7 @@ def _cases(
 
 
 def _case(cells: Mapping[Field, str]) -> JsonObject:
+    """A table's row as a case."""
     case: JsonObject = {}
     for field, cell in cells.items():
         if field.key:

@@ -34,7 +34,7 @@ Certificates = Sequence[x509.Certificate]
 
 
 def read_certificates(path: Path) -> list[x509.Certificate]:
-    """PEM, with one certificate or several, or DER."""
+    """The certificates in a file: one or several in PEM, or one in DER."""
     with path.open("rb") as file:
         content = file.read(REPLY_BYTES)
     try:
@@ -48,7 +48,7 @@ def read_certificates(path: Path) -> list[x509.Certificate]:
 
 
 def request(url: str, message: bytes, trusted: Certificates | None) -> tuple[bytes, datetime]:
-    """The authority's reply, and its time. The authority learns only a hash of `message`."""
+    """Ask an authority to stamp a hash of `message`. Returns its checked reply, and the time."""
     nonce = secrets.randbits(63)
     imprint = {
         "hash_algorithm": {"algorithm": "sha256"},
@@ -66,9 +66,10 @@ def request(url: str, message: bytes, trusted: Certificates | None) -> tuple[byt
 def check(
     reply: bytes, spellings: Sequence[bytes], trusted: Certificates | None, nonce: int | None = None
 ) -> datetime:
-    """When the authority saw one of `spellings`. An error's message is a clause.
+    """Check that `reply` is a timestamp over one of `spellings`, and return its time.
 
     Without `trusted`, this shows only that the reply agrees with itself: anyone could have made it.
+    An error's message is a clause, for the caller to put in a sentence.
     """
     tsp = _tsp()
     with _parsing():
@@ -102,6 +103,7 @@ def check(
 
 
 def _tsp() -> Any:
+    """The ASN.1 types of RFC 3161, which come with the `timestamps` extra."""
     try:
         from asn1crypto import tsp
     except ImportError:
@@ -173,7 +175,7 @@ def _digest(algorithm: Any, content: bytes) -> bytes:
 
 
 def _signer(info: Any, statement: bytes, candidates: Certificates) -> x509.Certificate:
-    """The certificate that the signed attributes name, once its signature holds."""
+    """Check the signature over `statement`, and return the candidate certificate that made it."""
     attributes = {each["type"].native: each["values"][0] for each in info["signed_attrs"]}
     stated = attributes["content_type"].native, attributes["message_digest"].native
     if stated != ("tst_info", _digest(info["digest_algorithm"], statement)):
@@ -214,7 +216,10 @@ def _require_signature(certificate: x509.Certificate, info: Any) -> None:
 def _require_chain(
     signer: x509.Certificate, carried: Certificates, trusted: Certificates, time: datetime
 ) -> None:
-    """As of the stamped time, so that a timestamp outlives its authority's certificate."""
+    """Require that a trusted certificate vouches for the signer as a timestamp authority.
+
+    This is judged as of the stamped time, so that a timestamp outlives the certificate.
+    """
     anything, either = verification.ExtensionPolicy.permit_all(), verification.Criticality.AGNOSTIC
     issuers = anything.require_present(x509.BasicConstraints, either, None).may_be_present(
         x509.KeyUsage, either, _signs_certificates

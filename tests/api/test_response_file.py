@@ -243,7 +243,6 @@ def test_a_cell_that_a_spreadsheet_may_have_changed_is_a_fault(read, row, change
 
 def test_without_openpyxl_the_message_names_the_extra(read, monkeypatch):
     content = workbook(["a", "x"])
-    monkeypatch.delitem(sys.modules, "evidence_ledger.api.files.workbook", raising=False)
     for name in [name for name in sys.modules if name.startswith("openpyxl")]:
         monkeypatch.setitem(sys.modules, name, None)
     (fault,) = read("r.xlsx", content)

@@ -12,7 +12,7 @@ import openpyxl
 import pytest
 
 from evidence_ledger import Ledger
-from evidence_ledger.api.files import import_check
+from evidence_ledger.api.importers import response_check
 
 TEXTS = {"1": "permit", "2": " dény;\r\n", "3": 'x\u2028"y"', "4": ""}
 ROWS = [{"case": case, "text": text} for case, text in TEXTS.items()]
@@ -22,7 +22,7 @@ TABLE = 'case;text\r\n1;permit\r\n2;" dény;\r\n"\r\n\r\n3;"x\u2028""y"""\r\n4;\
 
 @pytest.fixture(autouse=True)
 def _small_chunks(monkeypatch):
-    monkeypatch.setattr(import_check, "CHUNK_ROWS", 2)
+    monkeypatch.setattr(response_check, "CHUNK_ROWS", 2)
 
 
 @pytest.fixture
@@ -179,13 +179,13 @@ def test_receipts_go_only_to_a_file_of_receipts(desk, trials, target):
 
 
 def test_a_response_that_arrives_after_the_check_is_named_by_its_line(desk, trials, monkeypatch):
-    conclude = import_check.Check.conclude
+    conclude = response_check.Check.conclude
 
     def racing(check):
         conclude(check)
         desk.ledger.respond("r", trials["4"], b"first")
 
-    monkeypatch.setattr(import_check.Check, "conclude", racing)
+    monkeypatch.setattr(response_check.Check, "conclude", racing)
     err = desk("import", "r", desk.lines("r.jsonl", ROWS), code=2).err
     assert "cut off, with 2 responses recorded" in err
     assert "r.jsonl, line 4: " in err
@@ -196,9 +196,9 @@ def test_a_response_that_arrives_after_the_check_is_named_by_its_line(desk, tria
 KILLED = """
 import os, signal, sys
 from evidence_ledger.api.cli import main
-from evidence_ledger.api.files import import_check
+from evidence_ledger.api.importers import response_check
 from evidence_ledger.runs import collection
-import_check.CHUNK_ROWS = 2
+response_check.CHUNK_ROWS = 2
 receive, calls = collection.receive, []
 def dying(*arguments):
     calls.append(arguments)
@@ -230,7 +230,7 @@ def test_an_import_that_was_killed_can_be_run_again(desk, trials):
 def test_published_responses_give_the_published_figures(
     desk, shared, monkeypatch, suite, name, agreements, invalid
 ):
-    monkeypatch.setattr(import_check, "CHUNK_ROWS", 64)
+    monkeypatch.setattr(response_check, "CHUNK_ROWS", 64)
     desk.plan("--retrospective", suite=shared / suite)
     desk("import", "r", shared / suite / "responses" / f"{name}.jsonl")
     report = desk.score()

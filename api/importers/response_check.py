@@ -1,9 +1,13 @@
-"""The first half of an import: every row is put to the ledger, and nothing is recorded."""
+"""The first half of `import`: a dry run of every row, after which those that passed wait on disk.
 
+What is recorded is then what was checked, even if its file changes meanwhile or was a pipe.
+"""
+
+import pickle
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import IO, Generic, TypeVar
 
 from evidence_ledger.records import limits
 from evidence_ledger.records.errors import Fault, InvalidInput, Refused, quoted
@@ -11,8 +15,7 @@ from evidence_ledger.records.runs import FREE_CAUSES, Reason, Submission
 from evidence_ledger.records.views import LineOutcome, RunView
 
 from ..client.connection import Connection
-from .response_file import FailedRow, ResponseRow
-from .spool import Spool
+from ..files.response_file import FailedRow, ResponseRow
 
 CHUNK_ROWS = 5_000
 _CHUNK_BYTES = 16 * limits.MIB
@@ -21,17 +24,29 @@ _LISTED_ALIKE = 10
 
 Row = ResponseRow | FailedRow
 Kind = TypeVar("Kind", ResponseRow, FailedRow)
+Item = TypeVar("Item")
 
 
-class Checked(NamedTuple):
-    """A response that the ledger would take, or already holds."""
+class Waiting(Generic[Kind]):
+    """Chunks of checked rows in a temporary file. Each row names its trial."""
 
-    where: str
-    submission: Submission
+    def __init__(self, file: IO[bytes]) -> None:
+        # The file has no name, so only this process can have written what it unpickles.
+        self._file = file
+        self._chunks = 0
+
+    def add(self, chunk: list[Kind]) -> None:
+        if chunk:
+            pickle.dump(chunk, self._file)
+            self._chunks += 1
+
+    def __iter__(self) -> Iterator[list[Kind]]:
+        self._file.seek(0)
+        return (pickle.load(self._file) for _ in range(self._chunks))
 
 
 class _Faults:
-    """A count of all, and enough of them to show each kind."""
+    """Counts every fault, and lists a few of each kind."""
 
     def __init__(self) -> None:
         self.count = 0
@@ -51,54 +66,42 @@ class _Faults:
 
 
 class Check:
-    """Takes the rows of each source in turn. `conclude` raises unless all of them can go in."""
+    """Checks the rows of each source in turn. `conclude` raises unless all can be recorded."""
 
     def __init__(
         self,
         ledger: Connection,
         view: RunView,
-        responses: Spool[Checked],
-        failures: Spool[FailedRow],
+        responses: Waiting[ResponseRow],
+        failures: Waiting[FailedRow],
     ) -> None:
-        self.rows = 0
-        self._ledger = ledger
-        self._run = view["run"]
-        self._plan = view["plan"]
-        self._responses = responses
-        self._failures = failures
-        self._malformed = _Faults()
-        self._stopping = _Faults()
+        self._ledger, self._run, self._plan = ledger, view["run"], view["plan"]
+        self._responses, self._failures = responses, failures
+        self._rows = 0
+        self._malformed, self._stopping = _Faults(), _Faults()
         self._first_refused: Submission | None = None
         self._answered_at: dict[str, str] = {}
         self._occurrences: Counter[str] = Counter()
         self._spent: Counter[str] = Counter()
 
     def add(self, rows: Iterable[Row | Fault], *, faults_stop: bool) -> Iterator[int]:
-        """Yields the number of rows checked so far.
+        """Check one source, yielding how many rows have been checked so far.
 
-        With `faults_stop`, a fault of the source is a refusal, and not a mere slip in a file.
+        With `faults_stop`, the source's own faults are refusals, which the ledger keeps.
         """
-        for chunk in _chunks(self._sendable(rows, faults_stop)):
+        for chunk in chunked(self._sendable(rows, faults_stop), _size, CHUNK_ROWS, _CHUNK_BYTES):
             # Apart, since the ledger would take a failure and a response for two responses.
-            responses = [
-                Checked(
-                    row.where, Submission(row.body, trial, None, None, row.attempt, row.attachments)
-                )
-                for row, trial in self._admitted([r for r in chunk if isinstance(r, ResponseRow)])
-            ]
-            failures = [
-                replace(row, trial=trial)
-                for row, trial in self._admitted([r for r in chunk if isinstance(r, FailedRow)])
-            ]
+            responses = self._admitted([row for row in chunk if isinstance(row, ResponseRow)])
+            failures = self._admitted([row for row in chunk if isinstance(row, FailedRow)])
             self._spent.update(str(row.trial) for row in failures if row.cause not in FREE_CAUSES)
             if not (self._malformed.count or self._stopping.count):
                 self._responses.add(responses)
                 self._failures.add(failures)
-            self.rows += len(chunk)
-            yield self.rows
+            self._rows += len(chunk)
+            yield self._rows
 
     def conclude(self) -> None:
-        """A file that cannot be read leaves no trace. A refusal leaves one rejection."""
+        """Raise if there was a fault. The ledger keeps a refusal, but not a malformed file."""
         if self._malformed.count:
             message = f"Nothing was recorded, because of {self._malformed}."
             raise InvalidInput("invalid_responses", message, self._malformed.listed)
@@ -116,6 +119,7 @@ class Check:
             )
 
     def _sendable(self, rows: Iterable[Row | Fault], faults_stop: bool) -> Iterator[Row]:
+        """The rows that are fit for a dry run. A case's rows take its repetitions in turn."""
         most = self._plan["repetitions"]
         for row in rows:
             if isinstance(row, Fault):
@@ -133,17 +137,20 @@ class Check:
             else:
                 yield row
 
-    def _admitted(self, rows: list[Kind]) -> Iterator[tuple[Kind, str]]:
+    def _admitted(self, rows: list[Kind]) -> list[Kind]:
+        """The rows that pass a dry run, each addressed to its trial."""
         if not rows:
-            return
-        sent = list(map(_submission, rows))
+            return []
+        sent = list(map(submission, rows))
         batch = self._ledger.respond_many(self._run, sent, dry_run=True, receipts=False)
-        for row, submission, outcome in zip(rows, sent, batch["outcomes"], strict=True):
-            if trial := self._admit(row, submission, outcome):
-                yield row, trial
+        return [
+            replace(row, trial=trial, case=None, repetition=None)
+            for row, outcome in zip(rows, batch["outcomes"], strict=True)
+            if (trial := self._admit(row, outcome))
+        ]
 
-    def _admit(self, row: Row, submission: Submission, outcome: LineOutcome) -> str | None:
-        """The row's trial, unless it has a fault."""
+    def _admit(self, row: Row, outcome: LineOutcome) -> str | None:
+        """The row's trial, or None once the row's fault is noted."""
         trial, code = outcome["trial"], outcome.get("code")
         if trial and isinstance(row, FailedRow):
             return trial
@@ -159,19 +166,35 @@ class Check:
         faults = self._malformed if code == Reason.MALFORMED else self._stopping
         faults.add(Fault(row.where, outcome["detail"]), code)
         if self._first_refused is None and isinstance(row, ResponseRow):
-            self._first_refused = submission
+            self._first_refused = submission(row)
         return None
 
 
-def _submission(row: Row) -> Submission:
+def submission(row: Row) -> Submission:
+    """A row as the ledger takes it. A failure has no bytes, and serves only to find its trial."""
     if isinstance(row, FailedRow):
-        # A dry run with no bytes finds the trial.
         return Submission(b"", row.trial, row.case, row.repetition)
     return Submission(row.body, row.trial, row.case, row.repetition, row.attempt, row.attachments)
 
 
+def chunked(
+    items: Iterable[Item], size: Callable[[Item], int], most_items: int, most_bytes: int
+) -> Iterator[list[Item]]:
+    """The items in lists. A list ends with the item that takes it to either limit."""
+    chunk: list[Item] = []
+    total = 0
+    for item in items:
+        chunk.append(item)
+        total += size(item)
+        if len(chunk) == most_items or total >= most_bytes:
+            yield chunk
+            chunk, total = [], 0
+    if chunk:
+        yield chunk
+
+
 def _excess(row: Row) -> str | None:
-    """Judged here, since a request that carried the row might itself be too large."""
+    """What is too large in a row, if anything. A request that held it might be refused whole."""
     if isinstance(row, FailedRow):
         size = len(row.detail.encode(errors="backslashreplace"))
         return "the detail is larger than 1 MiB" if size > limits.REQUEST_BYTES else None
@@ -186,16 +209,3 @@ def _size(row: Row) -> int:
     if isinstance(row, FailedRow):
         return len(row.detail)
     return len(row.body) + sum(map(len, row.attachments.values()))
-
-
-def _chunks(rows: Iterator[Row]) -> Iterator[list[Row]]:
-    chunk: list[Row] = []
-    size = 0
-    for row in rows:
-        chunk.append(row)
-        size += _size(row)
-        if len(chunk) == CHUNK_ROWS or size > _CHUNK_BYTES:
-            yield chunk
-            chunk, size = [], 0
-    if chunk:
-        yield chunk
