@@ -1,4 +1,4 @@
-"""`adopt`."""
+"""The `adopt` command."""
 
 from pathlib import Path
 from typing import Any
@@ -9,8 +9,7 @@ from evidence_ledger.records.errors import Unavailable
 
 from ..files.report_folder import report_lines
 from ..importers import adoption
-from ..importers.logs import Choices
-from ..importers.reading import read_log
+from ..importers.harness_log import Choices
 from .options import Place, json_option, place_options
 from .output import note, say
 from .show_report import show
@@ -32,7 +31,10 @@ _FROM_ONE = click.IntRange(min=1)
 @click.option("--pass-min", type=float, metavar="N", help="A score of at least N passes.")
 @click.option("--pass-max", type=float, metavar="N", help="A score of at most N passes.")
 @click.option(
-    "--results", type=_PATH, metavar="FILE", help="lm-eval: the results, if not beside the samples."
+    "--results",
+    type=_PATH,
+    metavar="FILE",
+    help="lm-eval: the results file, if it is not beside the samples.",
 )
 @click.option("--task", metavar="NAME", help="lm-eval: a task or group of the results file.")
 @click.option(
@@ -61,7 +63,7 @@ def adopt(log: Path, run: str, place: Place, as_json: bool, **options: Any) -> N
     """
     choices = Choices(**options)
     with place.open() as ledger:
-        prepared = adoption.prepare(read_log(log, choices), run, choices)
+        prepared = adoption.prepare(adoption.read_log(log, choices), run, choices)
         try:
             adoption.adopt(ledger, prepared, note)
         except (KeyboardInterrupt, Unavailable):

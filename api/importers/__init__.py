@@ -1,1 +1,1 @@
-"""Adopting the logs of other harnesses."""
+"""Recording what was collected elsewhere: files of responses, and other harnesses' logs."""

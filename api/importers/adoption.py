@@ -1,54 +1,92 @@
-"""From a log that was read to a scored run. Every step can be taken again."""
+"""Adopting a log: telling which harness wrote it, and recording it as a scored run."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from hashlib import sha256
+from pathlib import Path
 
-from evidence_ledger.chain.blobs import SALT_BYTES
+from evidence_ledger.protocols.graded.grades import number
 from evidence_ledger.protocols.graded.protocol import RESULT
 from evidence_ledger.records import limits
-from evidence_ledger.records.errors import Refused
+from evidence_ledger.records.errors import InvalidInput, Refused, quoted
 from evidence_ledger.records.runs import Submission
-from evidence_ledger.records.strict_json import JsonObject
+from evidence_ledger.records.strict_json import Json, JsonObject
 from evidence_ledger.records.views import RunView
 from evidence_ledger.runs.planning import stored_form
 
 from ..client.connection import Connection
-from . import recording, scores
-from .cases import suite_of
-from .logs import Choices, Failure, Log
-from .recording import Terms
+from ..files.json_rows import BLANK
+from ..files.text_file import decode, other_format
+from . import graded_runs, inspect_log, lm_eval, promptfoo
+from .graded_runs import Plan
+from .harness_log import (
+    Choices,
+    Failure,
+    Log,
+    Original,
+    listed,
+)
+from .log_files import (
+    Archive,
+    Node,
+    bad_log,
+    decoded,
+    lines,
+    parse,
+    read_original,
+)
+from .response_check import chunked
+from .response_import import blob_content
 
 _BATCH_LINES = 1000
 _BATCH_BYTES = 8 * limits.MIB
 _LONG_RUN = 10_000
-_TIMEOUT_SECONDS = 600
+_ONLY_FOR = {
+    "results": ("--results", lm_eval.HARNESS),
+    "task": ("--task", lm_eval.HARNESS),
+    "column": ("--only-column", promptfoo.HARNESS),
+    "repeats": ("--repeats", promptfoo.HARNESS),
+}
+_SUFFIXES = (".eval", ".json", ".jsonl")
 
 
 @dataclass(frozen=True, slots=True)
 class Adoption:
-    """A log that passed every check that needs no ledger."""
+    """A log that has passed every check that needs no ledger."""
 
     log: Log
-    terms: Terms
+    plan: Plan
     attachments: Mapping[str, bytes]
+    """The log's own files, which the plan keeps."""
     result: JsonObject
+    """The annotation that holds the harness's own figures."""
+
+
+def read_log(path: Path, choices: Choices) -> Log:
+    """Read any harness's log. Its content decides which, never its name. Raises `InvalidInput`."""
+    if path.is_dir():
+        inside = sorted(each.name for each in path.iterdir() if each.suffix in _SUFFIXES)
+        such_as = f": {listed(inside)}" if inside else ""
+        raise bad_log(str(path), f"this is a folder; name one log in it{such_as}")
+    original = read_original(path)
+    try:
+        log = _read(original, choices)
+    except RecursionError:
+        raise bad_log(original.name, "the JSON is nested too deeply") from None
+    for choice, (option, harness) in _ONLY_FOR.items():
+        if getattr(choices, choice) is not None and harness != log.design.harness:
+            raise InvalidInput(
+                "invalid_option",
+                f"{option} is for {harness}, but {original.name} is from {log.design.harness}.",
+            )
+    return log
 
 
 def prepare(log: Log, run: str, choices: Choices) -> Adoption:
-    scores.require_pass_mark(log, choices)
-    design = log.design
-    terms = Terms(
-        suite_of(design),
-        run,
-        design.model if choices.candidate is None else choices.candidate,
-        design.repetitions,
-        max((len(s.failures) + (s.text is not None) for s in log.samples), default=1),
-        _TIMEOUT_SECONDS,
-        retrospective=True,
-        intake=scores.rule(design, log.score, choices),
-        settings=design.settings,
-    )
+    """Check that a log can be recorded as `run`. Nothing is recorded yet."""
+    _require_pass_mark(log, choices)
+    attempts = max((len(s.failures) + (s.text is not None) for s in log.samples), default=1)
+    plan = Plan(run, log.design, log.score, choices, attempts=attempts, live=False)
     files = [
         {
             "name": each.name,
@@ -62,15 +100,15 @@ def prepare(log: Log, run: str, choices: Choices) -> Adoption:
     result = {**log.result.as_json(), "files": files}
     stored_form(RESULT, result)
     joined = {role: b"".join(each.content for each in own) for role, own in log.files.items()}
-    return Adoption(log, terms, joined, result)
+    return Adoption(log, plan, joined, result)
 
 
 def adopt(ledger: Connection, adoption: Adoption, tell: Callable[[str], None]) -> None:
-    """Take the run as far as its stored report, from wherever an earlier try stopped."""
-    run = adoption.terms.run
-    view = recording.find_run(ledger, run)
+    """Record, seal and score the run, from wherever an earlier try stopped."""
+    run = adoption.plan.run
+    view = graded_runs.find_run(ledger, run)
     if view is None:
-        view = adoption.terms.freeze(ledger, adoption.attachments)
+        view = adoption.plan.freeze(ledger, adoption.attachments)
     else:
         _require_same(ledger, view, adoption)
         unfinished = view["state"] in ("open", "sealed")
@@ -80,69 +118,134 @@ def adopt(ledger: Connection, adoption: Adoption, tell: Callable[[str], None]) -
             tell(f"Recording {view['planned_trials']:,} trials…")
         if not any(each["kind"] == RESULT for each in view["context"]["annotations"]):
             ledger.annotate(run, RESULT, adoption.result)
-        for batch in _batches(_record_failures(ledger, adoption)):
+        for batch in chunked(_record_failures(ledger, adoption), _size, _BATCH_LINES, _BATCH_BYTES):
             ledger.respond_many(run, batch, atomic=True, receipts=False, via="import")
         view = ledger.seal(run)
     if view["state"] == "sealed":
         ledger.score(run, trials=False)
 
 
+def _read(original: Original, choices: Choices) -> Log:
+    name, content = original.name, original.content
+    if content.startswith(b"PK"):
+        archive = Archive(original)
+        if not inspect_log.is_archive(archive):
+            raise _unknown(name, "It is a zip archive without Inspect's header.")
+        return inspect_log.from_archive(original, archive, choices)
+    if what := other_format(content):
+        raise _unknown(name, f"It is {what}.")
+    opening = decode(name, content[:4096], errors="replace").lstrip(BLANK)
+    if not opening.startswith(("{", "[")):
+        raise _unknown(name, "It is not JSON." if opening else "It is empty.")
+
+    text = decoded(name, content)
+    first = _first_line(name, text)
+    if first is None:
+        document = parse(name, text)
+        first = document[0] if isinstance(document, list) and document else document
+        is_array = isinstance(document, list)
+        items = enumerate(document if is_array else [document], 1)
+        rows = (Node(f"{name}, item {n}", item) for n, item in items)
+    else:
+        document, rows = None, (row for row in lines(name, text))
+
+    if lm_eval.is_row(first):
+        return lm_eval.from_samples(original, rows, choices)
+    if promptfoo.is_row(first):
+        return promptfoo.from_rows(original, Node(name, {}), rows, choices)
+    if inspect_log.is_header(document):
+        return inspect_log.from_json(original, Node(name, document), choices)
+    if lm_eval.is_results(document):
+        return lm_eval.from_results(original, Node(name, document), choices)
+    if promptfoo.is_output(document):
+        return promptfoo.from_output(original, Node(name, document), choices)
+    if isinstance(first, dict) and first.keys() & {"custom_id", "trial", "case"}:
+        raise _unknown(name, "For responses or a provider's batch results, use import.")
+    raise _unknown(name)
+
+
+def _first_line(name: str, text: str) -> Json:
+    """The first of several lines that are each a JSON object. None for one document."""
+    line, _, rest = text.strip(BLANK).partition("\n")
+    if not (rest and line.startswith("{") and line.rstrip().endswith("}")):
+        return None
+    try:
+        return parse(name, line)
+    except InvalidInput:
+        return None
+
+
+def _unknown(name: str, advice: str = "") -> InvalidInput:
+    return InvalidInput(
+        "unknown_format",
+        f"{name} is not an Inspect log (.eval or .json), samples or results of "
+        f"lm-evaluation-harness, or promptfoo's JSON output. {advice}".rstrip(),
+    )
+
+
+def _require_pass_mark(log: Log, choices: Choices) -> None:
+    """Require a pass mark, unless the score runs from 0 to 1 with 1 the best."""
+    if log.score is None or choices.pass_min is not None or choices.pass_max is not None:
+        return
+    values = [v for s in log.samples if (v := number(s.scores.get(log.score))) is not None]
+    if values and log.lower_is_better:
+        reason = "is better when lower. Say what passes with --pass-max N"
+    elif values and not 0 <= min(values) <= max(values) <= 1:
+        reason = (
+            f"runs from {min(values):g} to {max(values):g}, not from 0 to 1. "
+            "Say what passes with --pass-min N or --pass-max N"
+        )
+    else:
+        return
+    others = [name for name in log.result.scores if name != log.score]
+    otherwise = f", or choose another with --score: {listed(others)}" if others else ""
+    raise InvalidInput("pass_mark_needed", f"The score {quoted(log.score)} {reason}{otherwise}.")
+
+
 def _record_failures(ledger: Connection, adoption: Adoption) -> Iterator[Submission]:
-    """Each sample's failures are recorded before its response, if any, is given out."""
-    run = adoption.terms.run
-    trials = recording.trial_ids(ledger, run)
+    """Record each sample's failed attempts, and then yield its response if it has one."""
+    run = adoption.plan.run
+    trials = graded_runs.trial_ids(ledger, run)
     for sample in adoption.log.samples:
         trial = trials[sample.case, sample.repetition]
-        last = recording.submission(sample, trial)
+        last = graded_runs.submission(sample, trial)
         failures = sample.failures
         if isinstance(last, Failure) and sample.text is not None:
             failures += (last,)
         for attempt, failure in enumerate(failures, 1):
-            recording.record_failure(ledger, run, trial, failure, attempt)
+            graded_runs.record_failure(ledger, run, trial, failure, attempt)
         if isinstance(last, Submission):
             yield last
 
 
-def _batches(submissions: Iterator[Submission]) -> Iterator[list[Submission]]:
-    batch: list[Submission] = []
-    size = 0
-    for submission in submissions:
-        batch.append(submission)
-        size += len(submission.body) + sum(map(len, submission.attachments.values()))
-        if len(batch) == _BATCH_LINES or size >= _BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
+def _size(submission: Submission) -> int:
+    return len(submission.body) + sum(map(len, submission.attachments.values()))
 
 
 def _require_same(ledger: Connection, view: RunView, adoption: Adoption) -> None:
-    terms, suite, plan = adoption.terms, view["suite"], view["plan"]
-    definition = terms.suite.definition
+    """Require that an existing run is an earlier try at adopting this log, with these options."""
+    plan, suite, frozen = adoption.plan, view["suite"], view["plan"]
+    definition = plan.suite.definition
+    wanted = definition.name, definition.version, plan.candidate, plan.intake
+    found = suite["name"], suite["version"], view["candidate"], frozen["intake"]
     if view["state"] == "abandoned":
         reason = "was abandoned"
-    elif not (view["retrospective"] and _holds(ledger, plan["seq"], view, adoption.attachments)):
+    elif not (view["retrospective"] and _holds(ledger, view, adoption.attachments)):
         reason = "does not hold this log"
-    elif (suite["name"], suite["version"], view["candidate"], plan["intake"]) != (
-        definition.name,
-        definition.version,
-        terms.candidate,
-        terms.intake,
-    ) or plan["repetitions"] != terms.repetitions:
+    elif found != wanted or frozen["repetitions"] != plan.design.repetitions:
         reason = "took this log with other options"
     else:
         return
     raise Refused(
         "run_exists",
-        f'Run "{terms.run}" exists and {reason}. A name is never reused: choose another --run.',
+        f'Run "{plan.run}" exists and {reason}. A name is never reused: choose another --run.',
     )
 
 
-def _holds(ledger: Connection, seq: int, view: RunView, attachments: Mapping[str, bytes]) -> bool:
+def _holds(ledger: Connection, view: RunView, attachments: Mapping[str, bytes]) -> bool:
+    """Whether the run's plan has exactly these attachments."""
+    seq = view["plan"]["seq"]
     if any(redaction["event"] == seq for redaction in view["context"]["redactions"]):
         return False
-    (event,) = ledger.events(after=seq - 1, limit=1)["events"]
-    return all(
-        content == b"".join(ledger.blob(each)[SALT_BYTES:] for each in event["blobs"].get(role, ()))
-        for role, content in attachments.items()
-    )
+    blobs = ledger.events(after=seq - 1, limit=1)["events"][0]["blobs"]
+    return all(blob_content(ledger, blobs.get(r, ())) == kept for r, kept in attachments.items())

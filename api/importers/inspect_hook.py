@@ -10,30 +10,30 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import anyio
-from inspect_ai._util.error import PrerequisiteError
+import click
 from inspect_ai.hooks import Hooks, hooks
 from inspect_ai.util import LimitExceededError
-from rich.markup import escape
 
 if TYPE_CHECKING:
-    from .evaluation import Evaluation
+    from .inspect_live import Evaluation, LiveTask
 
 
-class NotRecorded(LimitExceededError, PrerequisiteError):  # type: ignore[misc]
-    """Raised by `eval`. Its second base makes Inspect's command show it without a traceback."""
+class NotRecorded(LimitExceededError, click.ClickException):  # type: ignore[misc]
+    """Makes `eval` fail. As a `ClickException`, Inspect's command shows it without a traceback."""
 
     def __init__(self, reason: str) -> None:
         message = f"evidence-ledger: {reason}"
         LimitExceededError.__init__(self, "custom", value=0, limit=0, message=message)
-        self.args, self.message = (message,), escape(message)
 
 
 class TaskStopped(BaseException):
-    """Ends a task. Inside one, Inspect would take a limit for the end of a sample, and score it."""
+    """Ends a task. A `LimitExceededError` would end only one sample, which Inspect would score."""
 
 
 @hooks(name="record", description="Records this evaluation in an evidence ledger.")
 class LedgerHook(Hooks):  # type: ignore[misc]
+    """Passes Inspect's events to an `Evaluation`."""
+
     def __init__(self) -> None:
         self._evaluation: Evaluation | None = None
         self._own_runs: set[str] = set()
@@ -42,7 +42,7 @@ class LedgerHook(Hooks):  # type: ignore[misc]
         return self._evaluation is not None or bool(os.environ.get("EVIDENCE_LEDGER_RUN"))
 
     async def on_run_start(self, data: Any) -> None:
-        from .evaluation import Evaluation, in_words
+        from .inspect_live import Evaluation, in_words
 
         try:
             self._evaluation = Evaluation(os.environ, data.task_names, self._own_runs)
@@ -50,20 +50,21 @@ class LedgerHook(Hooks):  # type: ignore[misc]
             raise NotRecorded(f"nothing was evaluated. {in_words(error)}") from None
 
     async def on_task_start(self, data: Any) -> None:
-        dataset = _dataset()
-        await self._step(lambda e: e.start_task(data, dataset))
+        await self._step(lambda e: e.start_task(data))
 
     async def on_sample_attempt_start(self, data: Any) -> None:
         await self._step(lambda e: e.start_attempt(data))
 
     async def on_sample_attempt_end(self, data: Any) -> None:
-        await self._step(lambda e: e.end_attempt(data))
+        # The last attempt ends with its sample.
+        if data.will_retry:
+            await self._write(data, lambda task: task.retry(data.summary, data.error))
 
     async def on_sample_end(self, data: Any) -> None:
-        await self._step(lambda e: e.end_sample(data))
+        await self._write(data, lambda task: task.end_sample(data.sample))
 
     async def on_task_end(self, data: Any) -> None:
-        await self._step(lambda e: e.end_task(data))
+        await self._write(data, lambda task: task.end(data.log))
 
     async def on_run_end(self, data: Any) -> None:
         evaluation, self._evaluation = self._evaluation, None
@@ -75,23 +76,17 @@ class LedgerHook(Hooks):  # type: ignore[misc]
         if fails:
             raise NotRecorded(f"the evaluation was not wholly recorded.\n{troubles}")
 
-    async def _step(self, step: Callable[["Evaluation"], str | None]) -> None:
-        """A step returns why the task must stop, if it must. A cancellation waits for it."""
+    async def _write(self, data: Any, step: Callable[["LiveTask"], None]) -> None:
+        """Record what has happened. A write that fails is tried again later, and stops nothing."""
+        await self._step(lambda e: e.write(data.eval_id, step), may_stop=False)
+
+    async def _step(
+        self, step: Callable[["Evaluation"], str | None], may_stop: bool = True
+    ) -> None:
+        """Run a step in a thread, safe from cancellation. Stop the task if it gives a reason."""
         if (evaluation := self._evaluation) is None:
             return
         with anyio.CancelScope(shield=True):
             reason = await anyio.to_thread.run_sync(step, evaluation)
-        if reason:
+        if reason and may_stop:
             raise TaskStopped(f"evidence-ledger: {reason}")
-
-
-def _dataset() -> Any:
-    """The samples of the task that is starting, or None if this Inspect keeps them elsewhere.
-
-    Hooks are given only their ids. A plan should also fix their inputs, by which siblings are
-    found, and those are to be had only from the caller's frame.
-    """
-    frame: Any = sys._getframe()
-    while frame and frame.f_code.co_name != "task_run":
-        frame = frame.f_back
-    return frame.f_locals.get("sample_store") if frame else None

@@ -1,23 +1,50 @@
-"""Inspect's `.json` and `.eval` logs, finished or not. Inspect itself is not needed."""
+"""Reading Inspect's logs, finished or not, and the same records as its hook receives them.
+
+Inspect itself is not needed.
+"""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
-from evidence_ledger.protocols.graded.grades import selected
+from evidence_ledger.protocols.graded.grades import number, selected
+from evidence_ledger.protocols.shared.suite_values import kind
 from evidence_ledger.records.errors import quoted
+from evidence_ledger.records.runs import Cause
 from evidence_ledger.records.strict_json import Json
 
-from . import inspect_parts as parts
-from . import scores
-from .archive import Archive
-from .cases import with_absent
-from .documents import Node, bad_log, require_plannable
-from .logs import SOURCE, Choices, Log, Original, PlannedCase, Sample, counted
+from ..render.wording import counted
+from .harness_log import (
+    SOURCE,
+    Choices,
+    Design,
+    Failure,
+    Log,
+    Original,
+    PlannedCase,
+    Result,
+    Sample,
+    choose_score,
+    label,
+    score_names,
+    storable_grade,
+    with_absent,
+)
+from .log_files import (
+    Archive,
+    Node,
+    bad_log,
+    require_plannable,
+)
+
+HARNESS = "inspect"
 
 _HEADER = "header.json"
 _START = "_journal/start.json"
 _LATEST_VERSION = 2
-
+# Collectors see settings, and the rest of Inspect's may hold prompts or request headers.
+_SETTINGS = ("max_tokens", "seed", "temperature", "top_k", "top_p")
+_CANCELLATIONS = ("CancelledError(", "Cancelled(")
+_ATTACHMENT = "attachment://"
 _ODDITIES = {
     "relogged": "Logged more than once: {}. The last entry counts, as in Inspect.",
     "unplanned": "Not in Inspect's own list of planned samples: {}. They are counted here.",
@@ -37,10 +64,12 @@ def is_archive(archive: Archive) -> bool:
 
 
 def from_json(original: Original, header: Node, choices: Choices) -> Log:
+    """Read a `.json` log."""
     return _read(original, header, header.children("samples"), choices, Counter())
 
 
 def from_archive(original: Original, archive: Archive, choices: Choices) -> Log:
+    """Read an `.eval` log. One that was cut off has only the header that it started with."""
     header = archive.document(_HEADER if _HEADER in archive.names else _START)
     header.value.setdefault("status", "started")
     members = [n for n in archive.names if n.startswith("samples/") and n.endswith(".json")]
@@ -53,53 +82,160 @@ def from_archive(original: Original, archive: Archive, choices: Choices) -> Log:
     return _read(original, header, map(archive.document, members), choices, oddities)
 
 
+def design(header: Node, cases: Sequence[PlannedCase]) -> Design:
+    """What a task set out to do, from its header."""
+    spec = header.child("eval")
+    config = spec.child("model_generate_config").value | header.child("plan").child("config").value
+    return Design(
+        HARNESS,
+        label(spec.text("task") or "task"),
+        label(spec.text("model") or "unknown"),
+        cases,
+        _epochs(header),
+        {name: config[name] for name in _SETTINGS if number(config.get(name)) is not None},
+    )
+
+
+def planned_ids(header: Node) -> list[str]:
+    """The ids of the planned samples. Empty for a log too old to list them."""
+    dataset = header.child("eval").child("dataset")
+    return [_case_id(f"{dataset.where}, sample_ids", each) for each in dataset.array("sample_ids")]
+
+
+def case_input(sample: Node) -> Json:
+    """The text of what was asked. A sample's target and metadata are left out."""
+    asked = sample.get("input")
+    if isinstance(asked, list):
+        asked = [
+            {"role": message.text("role"), "content": _text(message, "content", sample)}
+            for message in sample.children("input")
+        ]
+    else:
+        asked = _resolved(sample.text("input"), sample)
+    choices = sample.array("choices")
+    return {"input": asked, "choices": choices} if choices else asked
+
+
+def read_sample(sample: Node) -> Sample:
+    """A sample's response and scores, or the error that ended it, with its earlier errors."""
+    case, epoch = _case_id(sample.where, sample.get("id")), sample.count("epoch", least=1)
+    failures = tuple(map(failure, sample.children("error_retries")))
+    if sample.get("error") is not None:
+        return Sample(case, epoch, None, failures=(*failures, failure(sample.child("error"))))
+    output = sample.child("output")
+    call = {"reported_model": output.text("model")}
+    # A solver may replace the completion, which is then what the scorer saw.
+    text = _resolved(output.text("completion"), sample)
+    for choice in output.children("choices")[:1]:
+        text = text or _text(choice.child("message"), "content", sample)
+        call["stop_reason"] = choice.text("stop_reason")
+    facts = {name: label(value) for name, value in call.items() if value}
+    return Sample(case, epoch, text, dict(_scores(sample.child("scores"))), failures, facts)
+
+
+def failure(error: Node) -> Failure:
+    message = error.text("message")
+    cause = Cause.INTERRUPTED if message.startswith(_CANCELLATIONS) else Cause.PROVIDER_ERROR
+    return Failure(cause, "\n\n".join(filter(None, (message, error.text("traceback")))))
+
+
+def leading_scores(header: Node) -> Iterator[str]:
+    """Scores in the order in which Inspect would lead with them. Some name only a scorer."""
+    spec, results = header.child("eval"), header.child("results")
+    for headline in (results.child("headline"), spec.child("headline_metric")):
+        if headline.text("scorer"):
+            yield _name(headline.text("scorer"), headline.text("score"))
+    for entry in results.children("scores"):
+        yield _name(entry.text("scorer"), entry.text("name"))
+    for scorer in spec.children("scorers"):
+        name = (scorer.text("score_name") or scorer.text("name")).rpartition("/")[2]
+        keys = scorer.get("metrics") if isinstance(scorer.get("metrics"), dict) else ()
+        yield _name(name, next((key for key in keys if not set(key) & set("*?[")), ""))
+
+
+def result(header: Node, score: str | None, names: Sequence[str], notes: Sequence[str]) -> Result:
+    """Inspect's own metrics. The headline is the one for `score` that Inspect would lead with."""
+    results = header.child("results")
+    declared = results.child("headline")
+    metrics: dict[str, Json] = {}
+    ranks: dict[str, tuple[bool, bool, bool]] = {}
+    for entry in results.children("scores"):
+        name, reducer = _name(entry.text("scorer"), entry.text("name")), entry.text("reducer")
+        figures = entry.child("metrics")
+        for metric in figures.value:
+            title = f"{name}/{metric}" + (f" ({reducer})" if reducer else "")
+            metrics[title] = figures.child(metric).get("value")
+            if score is not None and selected(name, [score]):
+                ranks[title] = (
+                    name != score,
+                    metric != declared.text("metric"),
+                    reducer != declared.text("reducer"),
+                )
+    version = header.child("eval").child("packages").text("inspect_ai")
+    headline = min(ranks, key=ranks.__getitem__, default=None)
+    return Result(version, header.text("status"), headline, metrics, names, notes)
+
+
+def header_notes(header: Node, ids: Sequence[str]) -> Iterator[str]:
+    """What a report's reader should know about how the task was set up or ended."""
+    in_order = all(each == str(position) for position, each in enumerate(ids, 1))
+    if header.child("eval").child("dataset").get("shuffled") and in_order:
+        yield (
+            "The dataset was shuffled and its ids are positions, so in another run the same id "
+            "may be another sample."
+        )
+    if header.child("results").child("early_stopping").array("early_stops"):
+        yield "Inspect stopped early. The samples that it skipped count as absent."
+
+
 def _read(
     original: Original, header: Node, rows: Iterable[Node], choices: Choices, oddities: Counter[str]
 ) -> Log:
     if (version := header.count("version")) != _LATEST_VERSION:
         remedy = "inspect log convert" if version < _LATEST_VERSION else "a later evidence-ledger"
         raise bad_log(header.where, f"this is version {version} of Inspect's log; use {remedy}")
-    epochs = parts.epochs(header)
+    epochs = _epochs(header)
     inputs: dict[str, Json] = {}
     samples: list[Sample] = []
     places: dict[tuple[str, int], str] = {}
     for row in rows:
-        sample = parts.read_sample(row)
+        sample = read_sample(row)
         if sample.repetition > epochs:
             raise bad_log(row.where, f"this is epoch {sample.repetition} of only {epochs}")
         first = places.setdefault((sample.case, sample.repetition), row.where)
         if first != row.where:
             which = f"sample {quoted(sample.case)}, epoch {sample.repetition}"
             raise bad_log(row.where, f"{which} is already at {first}")
-        inputs.setdefault(sample.case, parts.case_input(row))
+        inputs.setdefault(sample.case, case_input(row))
         oddities.update(_oddities(row))
         samples.append(sample)
 
     ids = _ids(header, inputs, oddities)
     require_plannable(header.where, len(ids), epochs)
-    position = {case: number for number, case in enumerate(ids)}
+    position = {case: index for index, case in enumerate(ids)}
     samples.sort(key=lambda sample: (position[sample.case], sample.repetition))
 
-    names = scores.names_in(samples)
-    leading = (selected(name, names) for name in parts.leading_scores(header))
-    score = scores.choose(choices.score, names, filter(None, leading))
+    names = score_names(samples)
+    leading = (selected(name, names) for name in leading_scores(header))
+    score = choose_score(choices.score, names, filter(None, leading))
     notes = [
-        *parts.header_notes(header, ids),
+        *header_notes(header, ids),
         *(_ODDITIES[kind].format(counted(n, "sample")) for kind, n in oddities.items() if n),
     ]
     if header.child("eval").child("config").get("log_samples") is False:
         notes.append("Inspect was told not to log samples, so all of them count as absent.")
     return Log(
-        parts.design(header, [PlannedCase(case, inputs.get(case)) for case in ids]),
+        design(header, [PlannedCase(case, inputs.get(case)) for case in ids]),
         samples,
         score,
-        parts.result(header, score, names, notes),
+        result(header, score, names, notes),
         {SOURCE: [original]},
     )
 
 
 def _ids(header: Node, seen: Collection[str], oddities: Counter[str]) -> list[str]:
-    ids = parts.planned_ids(header)
+    """The ids of all cases: those that were planned, then any others that have a sample."""
+    ids = planned_ids(header)
     if not ids:
         return with_absent(seen, _planned_count(header), first=1)
     if repeated := [case for case, count in Counter(ids).items() if count > 1]:
@@ -111,9 +247,9 @@ def _ids(header: Node, seen: Collection[str], oddities: Counter[str]) -> list[st
 
 
 def _planned_count(header: Node) -> int:
-    """For a log that does not list its samples."""
+    """How many samples were planned, in a log that does not list them."""
     if total := header.child("results").count("total_samples", default=0):
-        return total // parts.epochs(header)
+        return total // _epochs(header)
     spec = header.child("eval")
     size = spec.child("dataset").count("samples", default=0)
     match spec.child("config").get("limit"):
@@ -125,6 +261,7 @@ def _planned_count(header: Node) -> int:
 
 
 def _oddities(row: Node) -> Iterator[str]:
+    """The keys of `_ODDITIES` that apply to a sample."""
     given = row.child("scores")
     if row.get("error") is not None and given.value:
         yield "scored_error"
@@ -134,3 +271,41 @@ def _oddities(row: Node) -> Iterator[str]:
         yield "invalidated"
     if row.get("limit"):
         yield "limited"
+
+
+def _epochs(header: Node) -> int:
+    return header.child("eval").child("config").count("epochs", least=1, default=1)
+
+
+def _case_id(where: str, value: Json) -> str:
+    if type(value) not in (int, str):
+        raise bad_log(where, f"a sample's id must be a string or a whole number, not {kind(value)}")
+    return label(value)
+
+
+def _name(scorer: str, part: str) -> str:
+    """A score's name: its scorer's, and then its key if the scorer gives several values."""
+    return label(f"{scorer}.{part}" if scorer and part not in ("", scorer) else scorer or part)
+
+
+def _scores(scores: Node) -> Iterator[tuple[str, Json]]:
+    for scorer in scores.value:
+        value = scores.child(scorer).get("value")
+        parts: Mapping[str, Json] = value if isinstance(value, dict) and value else {"": value}
+        for part, grade in parts.items():
+            yield _name(scorer, part), storable_grade(grade)
+
+
+def _text(holder: Node, key: str, sample: Node) -> str:
+    """A message's text as Inspect reads it: its text parts, joined by line feeds."""
+    if not isinstance(holder.get(key), list):
+        return _resolved(holder.text(key), sample)
+    parts = (part for part in holder.children(key) if part.get("type") == "text")
+    return "\n".join(_resolved(part.text("text"), sample) for part in parts)
+
+
+def _resolved(text: str, sample: Node) -> str:
+    """The text itself, where Inspect has stored it as an attachment of the sample."""
+    if not text.startswith(_ATTACHMENT):
+        return text
+    return sample.child("attachments").text(text.removeprefix(_ATTACHMENT)) or text

@@ -1,4 +1,4 @@
-"""lm-evaluation-harness: a samples file for each task, and one results file beside them."""
+"""Reading lm-evaluation-harness's output: a samples file for each task, and one results file."""
 
 import re
 from collections import Counter
@@ -6,13 +6,37 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from evidence_ledger.protocols.graded.grades import number
 from evidence_ledger.records.errors import InvalidInput, quoted
 from evidence_ledger.records.strict_json import Json
 
-from . import documents, scores
-from .cases import with_absent
-from .documents import Node, bad_log
-from .logs import SOURCE, Choices, Design, Log, Original, PlannedCase, Result, Sample, label
+from .harness_log import (
+    SOURCE,
+    Choices,
+    Design,
+    Log,
+    Original,
+    PlannedCase,
+    Result,
+    Sample,
+    choose_score,
+    label,
+    listed,
+    score_names,
+    storable_grade,
+    with_absent,
+)
+from .log_files import (
+    LOG_BYTES,
+    Node,
+    as_text,
+    bad_log,
+    decoded,
+    lines,
+    parse,
+    read_original,
+    require_plannable,
+)
 
 HARNESS = "lm-eval"
 
@@ -31,7 +55,6 @@ class _Row:
     """One document under one filter."""
 
     doc: str
-    filter: str
     asked: Json
     sample: Sample
 
@@ -45,6 +68,7 @@ def is_results(document: Json) -> bool:
 
 
 def from_samples(original: Original, rows: Iterable[Node], choices: Choices) -> Log:
+    """Read one task's samples file, with its results file if that is named or lies beside it."""
     named = _SAMPLES_NAME.fullmatch(original.path.name)
     path = choices.results or (_results_beside(original.path, named[2]) if named else None)
     if named and choices.task not in (None, named[1]):
@@ -58,8 +82,8 @@ def from_samples(original: Original, rows: Iterable[Node], choices: Choices) -> 
     if path is None:
         task = task or original.path.stem
         return _log(task, {task: rows}, Node(original.name, {}), files, choices)
-    kept = documents.read_original(path, documents.LOG_BYTES - len(original.content))
-    document = documents.parse(kept.name, documents.decoded(kept.name, kept.content))
+    kept = read_original(path, LOG_BYTES - len(original.content))
+    document = parse(kept.name, decoded(kept.name, kept.content))
     if not is_results(document):
         raise bad_log(kept.name, "this is not a results file of lm-evaluation-harness")
     results = Node(kept.name, document)
@@ -68,7 +92,7 @@ def from_samples(original: Original, rows: Iterable[Node], choices: Choices) -> 
 
 
 def from_results(original: Original, results: Node, choices: Choices) -> Log:
-    """A task, or every task of a group, with the samples files that lie beside the results."""
+    """Read a results file's task, or all tasks of a group, with the samples files beside it."""
     if choices.results:
         raise InvalidInput("invalid_option", f"--results: {original.name} is itself that file.")
     groups = results.child("group_subtasks")
@@ -83,20 +107,20 @@ def from_results(original: Original, results: Node, choices: Choices) -> Log:
         for path in original.path.parent.glob("samples_*.jsonl")
         if stamp and (named := _SAMPLES_NAME.fullmatch(path.name)) and named[2] == stamp[1]
     }
-    room = documents.LOG_BYTES - len(original.content)
+    room = LOG_BYTES - len(original.content)
     rows: dict[str, Iterable[Node] | None] = dict.fromkeys(_tasks_of(chosen, groups))
     sources = []
     for task in filter(beside.__contains__, rows):
-        source = documents.read_original(beside[task], room)
+        source = read_original(beside[task], room)
         room -= len(source.content)
-        rows[task] = documents.lines(source.name, documents.decoded(source.name, source.content))
+        rows[task] = lines(source.name, decoded(source.name, source.content))
         sources.append(source)
     files = {SOURCE: sources, _RESULTS: [original]} if sources else {SOURCE: [original]}
     return _log(chosen, rows, results, files, choices)
 
 
 def _results_beside(samples: Path, stamp: str) -> Path | None:
-    """Its name starts otherwise when --output_path named a file."""
+    """The results file with the same time in its name. `--output_path` can change its prefix."""
     found = sorted(samples.parent.glob(f"*_{stamp}.json"))
     usual = samples.with_name(f"results_{stamp}.json")
     return usual if usual in found else found[0] if len(found) == 1 else None
@@ -109,12 +133,13 @@ def _chosen(wanted: str | None, known: Sequence[str], results: Node) -> str:
         lack = "does not name one task" if wanted is None else f"has no task {quoted(wanted)}"
         raise InvalidInput(
             "unknown_task",
-            f"{results.where} {lack}. Choose with --task: {scores.listed(known) or 'it has none'}.",
+            f"{results.where} {lack}. Choose with --task: {listed(known) or 'it has none'}.",
         )
     return wanted
 
 
 def _tasks_of(name: str, groups: Node) -> Iterator[str]:
+    """The tasks of a group, in order and at any depth. A task gives itself."""
     pending, seen = [name], set()
     while pending:
         if (current := pending.pop()) not in seen:
@@ -134,15 +159,15 @@ def _log(
 ) -> Log:
     rows = {task: list(_rows(nodes[task] or (), _filters(task, results))) for task in nodes}
     counts = {task: _planned(task, own, results) for task, own in rows.items()}
-    documents.require_plannable(results.where, sum(counts.values()))
+    require_plannable(results.where, sum(counts.values()))
 
     figures = results.child("results").child(chosen).value
     graded = [row.sample for own in rows.values() for row in own]
-    names = scores.names_in(graded) or [n for n in figures if "," in n and "_stderr," not in n]
+    names = score_names(graded) or [n for n in figures if "," in n and "_stderr," not in n]
     lower = _better_when_lower(rows, results, names)
-    usable = scores.numeric_names(graded) - lower
+    usable = {n for s in graded for n, v in s.scores.items() if number(v) is not None} - lower
     ranked = [name for name in dict.fromkeys((*names, *figures)) if name in usable]
-    score = scores.choose(choices.score, names, sorted(ranked, key=lambda n: n not in figures))
+    score = choose_score(choices.score, names, sorted(ranked, key=lambda n: n not in figures))
 
     cases, samples = [], []
     for task, own in rows.items():
@@ -164,12 +189,15 @@ def _log(
 
 
 def _filters(task: str, results: Node) -> list[str]:
-    listed = results.child("configs").child(task).children("filter_list")
-    return [each.text("name") for each in listed] or ["none"]
+    filters = results.child("configs").child(task).children("filter_list")
+    return [each.text("name") for each in filters] or ["none"]
 
 
 def _rows(nodes: Iterable[Node], filters: Sequence[str]) -> Iterator[_Row]:
-    """Older versions name neither a row's filter nor its metrics, and write filters in turn."""
+    """The rows of a samples file.
+
+    Older versions name neither a row's filter nor its metrics, and write the filters in turn.
+    """
     times_seen: Counter[str] = Counter()
     places: dict[tuple[str, str], str] = {}
     for node in nodes:
@@ -181,23 +209,27 @@ def _rows(nodes: Iterable[Node], filters: Sequence[str]) -> Iterator[_Row]:
         metrics = node.array("metrics") or [key for key in node.value if key not in _NOT_METRICS]
         if lacking := [metric for metric in metrics if str(metric) not in node.value]:
             raise bad_log(node.where, f"the metric {quoted(lacking[0])} is listed but has no value")
-        grades = {label(f"{m},{applied}"): scores.storable(node.get(str(m))) for m in metrics}
+        grades = {label(f"{m},{applied}"): storable_grade(node.get(str(m))) for m in metrics}
         if not (answers := node.array("filtered_resps")):
             raise bad_log(node.where, "filtered_resps is missing or empty")
         one_text = len(answers) == 1 and isinstance(answers[0], str)
-        text = documents.as_text(answers[0] if one_text else answers)
-        yield _Row(doc, applied, _asked(node), Sample(doc, 1, text, grades))
+        text = as_text(answers[0] if one_text else answers)
+        yield _Row(doc, _asked(node), Sample(doc, 1, text, grades))
 
 
 def _asked(row: Node) -> Json:
-    """The contexts alone: a continuation can be the target, as can a text scored as a whole."""
+    """The contexts that the model was given.
+
+    A continuation is left out since it can be the target, and so is a text that is scored as a
+    whole.
+    """
     if isinstance(row.get("arguments"), dict):
         arguments = row.child("arguments")
         requests = [list(arguments.child(key).value.values()) for key in arguments.value]
     else:
         requests = row.array("arguments")
     whole = (each for each in requests if isinstance(each, list) and len(each) > 1)
-    contexts = list(dict.fromkeys(documents.as_text(each[0]) for each in whole))
+    contexts = list(dict.fromkeys(as_text(each[0]) for each in whole))
     if not any(contexts):
         return None
     return contexts[0] if len(contexts) == 1 else contexts
@@ -215,6 +247,7 @@ def _under(score: str | None, rows: Sequence[_Row]) -> Iterator[Sample]:
 
 
 def _planned(task: str, rows: Sequence[_Row], results: Node) -> int:
+    """How many documents of a task were to be evaluated."""
     docs = {int(row.doc) for row in rows}
     size = results.child("n-samples").child(task)
     if not size.value:
@@ -254,7 +287,7 @@ def _notes(nodes: Mapping[str, object], results: Node) -> Iterator[str]:
         yield "The number planned is not stated. Documents up to the highest id count as planned."
     if lacking := [task for task, rows in nodes.items() if rows is None]:
         yield (
-            f"No samples file was found for {scores.listed(lacking)}. "
+            f"No samples file was found for {listed(lacking)}. "
             "lm-eval writes them beside the results when it is run with --log_samples."
         )
     configs = results.child("configs")

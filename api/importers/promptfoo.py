@@ -1,15 +1,21 @@
-"""promptfoo's JSON or JSON Lines output. A column is one prompt with one provider."""
+"""Reading promptfoo's JSON or JSON Lines output. A column is one prompt with one provider.
 
+The output says neither how many tests were planned nor how many repeats. Each repeat of a test has
+a `testIdx` of its own, and is recognised only by having the same test case.
+"""
+
+import json
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import count
 
 from evidence_ledger.records.errors import InvalidInput, quoted
 from evidence_ledger.records.runs import Cause
 from evidence_ledger.records.strict_json import Json
 
-from . import documents, scores
-from .documents import Node, bad_log
-from .logs import (
+from ..render.wording import counted
+from .harness_log import (
     SOURCE,
     Choices,
     Design,
@@ -19,10 +25,17 @@ from .logs import (
     PlannedCase,
     Result,
     Sample,
-    counted,
+    choose_score,
     label,
+    score_names,
+    storable_grade,
 )
-from .promptfoo_plan import planned_tests
+from .log_files import (
+    Node,
+    as_text,
+    bad_log,
+    require_plannable,
+)
 
 HARNESS = "promptfoo"
 
@@ -31,6 +44,7 @@ _ERROR = 2
 _SUCCESS = "success"
 _PASS_RATE = "pass rate"
 _TOTALS = {"successes": "testPassCount", "failures": "testFailCount", "errors": "testErrorCount"}
+_KINDS_OF_TEST = 50
 
 Cells = dict[tuple[int, int], Node]
 """(`testIdx`, column) → row. Columns count from 1."""
@@ -40,6 +54,15 @@ Cells = dict[tuple[int, int], Node]
 class _Column:
     provider: str
     prompt: str
+
+
+@dataclass(frozen=True, slots=True)
+class _Test:
+    name: str
+    indexes: Sequence[int]
+    """The `testIdx` of each repeat that has a row."""
+    restricted: bool = False
+    """Whether it names the prompts or providers that it is for."""
 
 
 def is_row(document: Json) -> bool:
@@ -52,20 +75,18 @@ def is_output(document: Json) -> bool:
 
 
 def from_output(original: Original, output: Node, choices: Choices) -> Log:
+    """Read the JSON that `--output` writes."""
     results = output.child("results")
     if (version := results.count("version")) != _VERSION:
         raise bad_log(
             results.where,
             f"this is version {version} of promptfoo's output, and only version {_VERSION} is read",
         )
-    return _log(original, output, results.children("results"), choices)
+    return from_rows(original, output, results.children("results"), choices)
 
 
-def from_rows(original: Original, rows: Iterable[Node], choices: Choices) -> Log:
-    return _log(original, Node(original.name, {}), rows, choices)
-
-
-def _log(original: Original, output: Node, rows: Iterable[Node], choices: Choices) -> Log:
+def from_rows(original: Original, output: Node, rows: Iterable[Node], choices: Choices) -> Log:
+    """Read rows of results. `output` is the document around them, which is empty for JSON Lines."""
     results, config = output.child("results"), output.child("config")
     cells = _cells(rows)
     columns = _columns(results, cells)
@@ -73,8 +94,8 @@ def _log(original: Original, output: Node, rows: Iterable[Node], choices: Choice
     tests = {index: row.child("testCase") for (index, _), row in cells.items()}
     stated = choices.repeats or _stated_repeats(output)
     accounted = sum(results.child("stats").count(name, default=0) for name in _TOTALS)
-    planned, repeats = planned_tests(tests, config, stated, accounted // max(1, len(columns)))
-    documents.require_plannable(original.name, len(planned) * len(taken), repeats)
+    planned, repeats = _planned_tests(tests, config, stated, accounted // max(1, len(columns)))
+    require_plannable(original.name, len(planned) * len(taken), repeats)
 
     cases, samples = [], []
     for test in planned:
@@ -90,10 +111,10 @@ def _log(original: Original, output: Node, rows: Iterable[Node], choices: Choice
                 case = PlannedCase(label(f"{test.name}/{number}"), asked, test.name, (tag,))
             cases.append(case)
             samples += [_sample(case.id, repetition, row) for repetition, row in found.items()]
-    documents.require_plannable(original.name, len(cases))
+    require_plannable(original.name, len(cases))
 
-    names = scores.names_in(samples) or [_SUCCESS]
-    score = scores.choose(choices.score, names)
+    names = score_names(samples) or [_SUCCESS]
+    score = choose_score(choices.score, names)
     metrics = _metrics(results, choices.column)
     notes = list(_notes(output, taken, cells, None if stated else repeats))
     if rowless := sum(not test.indexes for test in planned):
@@ -165,24 +186,24 @@ def _sample(case: str, repetition: int, row: Node) -> Sample:
     # A failed assertion fills `error` too, and older versions give no reason.
     ungraded = row.get("error") and row.get("gradingResult") is None
     if reason == _ERROR or (not reason and (ungraded or response.get("error"))):
-        detail = documents.as_text(response.get("error") or row.get("error") or "")
+        detail = as_text(response.get("error") or row.get("error") or "")
         return Sample(case, repetition, None, failures=(Failure(Cause.PROVIDER_ERROR, detail),))
     named = {f"named.{name}": value for name, value in row.child("namedScores").value.items()}
     grades = {_SUCCESS: row.get(_SUCCESS), "score": row.get("score"), **named}
     given = response.get("output")
-    text = "" if given is None else documents.as_text(given)
+    text = "" if given is None else as_text(given)
     stop = response.get("finishReason")
     return Sample(
         case,
         repetition,
         text,
-        {label(name): scores.storable(grade) for name, grade in grades.items()},
+        {label(name): storable_grade(grade) for name, grade in grades.items()},
         call={"stop_reason": label(stop)} if stop else {},
     )
 
 
 def _metrics(results: Node, column: int | None) -> dict[str, Json]:
-    """promptfoo's pass rate has errors in its denominator, but not rows that are absent."""
+    """promptfoo's own totals and pass rate, which counts errors but not rows that are absent."""
     if column is None:
         totals = {name: results.child("stats").count(name, default=0) for name in _TOTALS}
     else:
@@ -207,3 +228,99 @@ def _notes(
     rows: Sequence[Node] = [row for (_, number), row in cells.items() if number in taken]
     if unchecked := sum(r.child("gradingResult").get("reason") == "No assertions" for r in rows):
         yield f"{counted(unchecked, 'sample')} had no assertion, which promptfoo counts as a pass."
+
+
+def _planned_tests(
+    cases: Mapping[int, Node], config: Node, repeats: int | None, at_least: int
+) -> tuple[list[_Test], int]:
+    """The tests and their repeats, given the test case at each `testIdx`.
+
+    `at_least` is how many values of `testIdx` the output's own totals account for.
+    """
+    same: defaultdict[str, list[int]] = defaultdict(list)
+    for index in sorted(cases):
+        same[json.dumps(cases[index].value, sort_keys=True)].append(index)
+    groups = list(same.values())
+    given = config.get("tests") if isinstance(config.get("tests"), list) else []
+    inline = [Node(config.where, each) for each in given if isinstance(each, dict)]
+    copies, unseen = _match([cases[group[0]] for group in groups], inline)
+    repeats = repeats or _commonest([-(-len(g) // n) for g, n in zip(groups, copies, strict=True)])
+
+    seen = sorted(g[start : start + repeats] for g in groups for start in range(0, len(g), repeats))
+    slots = max(at_least, max(cases, default=-1) + 1)
+    total = max(len(seen) + len(unseen), -(-slots // repeats))
+    require_plannable(config.where, total, repeats)
+
+    positions = [indexes[0] // repeats for indexes in seen]
+    if len(set(positions)) < len(positions):
+        positions = list(range(len(seen)))
+    found = dict(zip(positions, seen, strict=True))
+    descriptions = {n: cases[indexes[0]].text("description") for n, indexes in found.items()}
+    free = (position for position in count() if position not in found)
+    descriptions.update(zip(free, (each.text("description") for each in unseen), strict=False))
+    names = _names([descriptions.get(position, "") for position in range(total)])
+    return [
+        _Test(name, found.get(n, ()), n in found and _is_restricted(cases[found[n][0]]))
+        for n, name in enumerate(names)
+    ], repeats
+
+
+def _match(seen: Sequence[Node], inline: Sequence[Node]) -> tuple[list[int], list[Node]]:
+    """How often the config lists each test that was seen, and those of its tests that were not."""
+    by_variables: defaultdict[tuple[str, ...], list[Node]] = defaultdict(list)
+    for test in inline:
+        by_variables[tuple(sorted(_literal_variables(test)))].append(test)
+    if len(by_variables) > _KINDS_OF_TEST:
+        return [1] * len(seen), []
+    copies = [0] * len(seen)
+    strangers = set(range(len(seen)))
+    matched = set()
+    for variables, tests in by_variables.items():
+        in_config = Counter(_signature(test, variables) for test in tests)
+        signatures = [_signature(test, variables) for test in seen]
+        shared = Counter(signatures)
+        for position, signature in enumerate(signatures):
+            if signature in in_config:
+                copies[position] = max(copies[position], in_config[signature] // shared[signature])
+                strangers.discard(position)
+        matched |= {id(test) for test in tests if _signature(test, variables) in shared}
+    unseen = [test for test in inline if id(test) not in matched]
+    # A test that matches no entry may be one that promptfoo rewrote. It must not count twice.
+    return [max(1, each) for each in copies], unseen[len(strangers) :]
+
+
+def _literal_variables(test: Node) -> Iterator[str]:
+    """The variables that a row shows unchanged. promptfoo expands lists, and loads files."""
+    variables = test.get("vars")
+    for name, value in variables.items() if isinstance(variables, dict) else ():
+        if not (isinstance(value, list) or str(value).startswith("file://")):
+            yield name
+
+
+def _signature(test: Node, names: Sequence[str]) -> str:
+    """What identifies a test both in the config and in a row."""
+    variables = test.get("vars") if isinstance(test.get("vars"), dict) else {}
+    return json.dumps([test.get("description"), *map(variables.get, names)], sort_keys=True)
+
+
+def _commonest(counts: Sequence[int]) -> int:
+    """The most common count.
+
+    A tie goes to the larger, since absent rows are likelier than copied tests.
+    """
+    tally = Counter(counts)
+    return max(tally, key=lambda each: (tally[each], each), default=1)
+
+
+def _names(descriptions: Sequence[str]) -> list[str]:
+    """Each test's name: its description if no other has it, and otherwise its position."""
+    numbered = [f"test-{position}" for position in range(1, len(descriptions) + 1)]
+    used = Counter([*descriptions, *numbered])
+    return [
+        label(description) if description.strip() and used[description] == 1 else number
+        for description, number in zip(descriptions, numbered, strict=True)
+    ]
+
+
+def _is_restricted(test: Node) -> bool:
+    return test.get("providers") is not None or test.get("prompts") is not None

@@ -66,8 +66,8 @@ def judge():
     return score
 
 
-def task(name="sums", before=None, scorers=None, **options):
-    samples = [Sample(f"Double {n}", target=str(2 * n), id=f"q{n}") for n in range(1, 5)]
+def task(name="sums", before=None, scorers=None, verb="Double", **options):
+    samples = [Sample(f"{verb} {n}", target=str(2 * n), id=f"q{n}") for n in range(1, 5)]
     return Task(samples, solver=asking(before), scorer=scorers or match(), name=name, **options)
 
 
@@ -127,6 +127,8 @@ def main():
     marks = {"EVIDENCE_LEDGER_SCORE": "judge.length", "EVIDENCE_LEDGER_PASS_MIN": "5"}
     evaluate("marked", task(scorers=[match(), judge()]), env=marks, limit=2)
     evaluate("set", task(before=fail_once), by=eval_set, max_samples=1, retry_wait=0.01)
+
+    evaluate("twins", [task("twin"), task("twin", verb="Twice")], limit=1)
 
     with redirect_stderr(Screen()) as screen:
         evaluate("screen", task(), limit=1)

@@ -7,9 +7,8 @@ import zipfile
 
 import pytest
 
-from evidence_ledger.api.importers.adoption import prepare
-from evidence_ledger.api.importers.logs import Choices
-from evidence_ledger.api.importers.reading import read_log
+from evidence_ledger.api.importers.adoption import prepare, read_log
+from evidence_ledger.api.importers.harness_log import Choices
 from evidence_ledger.records.errors import InvalidInput
 from tests.api.importers import made_up
 from tests.api.importers.made_up import header, inspect_log, lm_row, sample, save, save_zip

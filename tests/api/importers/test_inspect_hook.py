@@ -98,6 +98,34 @@ def test_each_task_and_model_has_a_run_of_its_own_within_the_limit(after):
     assert judged["harness_result"]["headline"] == {"name": "judge.tone/mean", "value": 0.75}
 
 
+def test_tasks_that_cannot_be_told_apart_are_planned_by_their_ids_alone(after):
+    def first_input(run):
+        return after.ledger.trials(run)["trials"][0]["input"]
+
+    assert first_input("models-sums-a") == "Double 1"
+    one, other = runs(after, "twins")
+    stand_in = {"harness": "inspect", "task": "twin", "sample": "q1"}
+    assert first_input(one) == first_input(other) == stand_in
+    assert "fixes only the samples' ids" in notes(after.ledger.report(one))
+
+
+def test_inspects_command_says_why_nothing_was_recorded_without_a_traceback(tmp_path):
+    package("inspect_ai")
+    (tmp_path / "quiz.py").write_text(
+        "from inspect_ai import Task, task\n\n@task\ndef quiz():\n    return Task()\n"
+    )
+    own = {"XDG_DATA_HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path)}
+    own |= {"EVIDENCE_LEDGER_RUN": "run", "EVIDENCE_LEDGER_DIR": "[bold]nowhere"}
+    command = [sys.executable, "-m", "inspect_ai", "eval", "quiz.py", "--model", "mockllm/model"]
+    done = subprocess.run(
+        command, cwd=tmp_path, env=os.environ | own, capture_output=True, text=True
+    )
+    assert done.returncode == 1
+    assert "nothing was evaluated" in done.stderr
+    assert "[bold]nowhere" in done.stderr
+    assert "Traceback" not in done.stdout + done.stderr
+
+
 def test_the_score_and_the_pass_mark_come_from_the_environment(after):
     report = after.ledger.report("marked")
     assert (report["agreements"], report["score_range"]) == (2, [7.0, 7.0])

@@ -3,9 +3,8 @@ import fcntl
 import pytest
 
 from evidence_ledger import Ledger
-from evidence_ledger.api.importers.cases import suite_of
-from evidence_ledger.api.importers.live_run import LiveRun
-from evidence_ledger.api.importers.logs import Design, PlannedCase, Sample
+from evidence_ledger.api.importers.graded_runs import LiveRun, suite_of
+from evidence_ledger.api.importers.harness_log import Design, PlannedCase, Sample
 from evidence_ledger.records.errors import Unavailable
 
 

@@ -1,6 +1,10 @@
-"""Reading the files and the JSON of a log, with faults that name their place."""
+"""Reading a log's files, zip archives and JSON, within limits. Every fault names its place."""
 
+import io
 import json
+import struct
+import zipfile
+import zlib
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,19 +17,37 @@ from evidence_ledger.records.strict_json import Json, JsonObject
 
 from ..files.json_rows import BLANK
 from ..files.text_file import Unreadable, decode
-from .logs import Original
+from .harness_log import Original, label
 
 LOG_BYTES = 256 * limits.MIB
+MEMBER_BYTES = 256 * limits.MIB
+UNPACKED_BYTES = 8192 * limits.MIB
+# An agent's transcript repeats itself, so an honest log can shrink a few hundred times.
+RATIO = 500
+ANY_RATIO_BYTES = 32 * limits.MIB
 
 _EXAMPLES: dict[type, Json] = {dict: {}, list: [], str: "", bool: False}
+_ZSTANDARD = 93
+_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, _ZSTANDARD)
+_LOCAL_HEADER = struct.Struct("<4s22xHH")
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    struct.error,
+    EOFError,
+    NotImplementedError,
+    OverflowError,
+    ValueError,
+)
 
 
 def bad_log(where: str, message: str) -> InvalidInput:
+    """The error for a fault in a log."""
     return InvalidInput("invalid_log", f"{where}: {message}.")
 
 
 def read_original(path: Path, room: int = LOG_BYTES) -> Original:
-    """`room` is what is left of the limit, where a log has several files."""
+    """Read one file of a log. `room` is what the log's other files have left of the limit."""
     try:
         with path.open("rb") as stream:
             content = None if path.stat().st_size > room else stream.read(room + 1)
@@ -46,7 +68,7 @@ def decoded(where: str, content: bytes) -> str:
 
 
 def parse(where: str, text: str) -> Json:
-    """Harnesses write NaN and half pairs, so unlike a suite a log may hold them."""
+    """A log's JSON. Unlike a suite it may hold NaN and half surrogate pairs, as harnesses write."""
     try:
         return json.loads(text, object_pairs_hook=_members)
     except json.JSONDecodeError as error:
@@ -63,7 +85,7 @@ def parse(where: str, text: str) -> Json:
 
 
 class Node:
-    """A JSON object that knows where it is. An absent member is the same as a null one."""
+    """A JSON object and its place in a log, with getters that check types. Null is absent."""
 
     __slots__ = ("value", "where")
 
@@ -89,7 +111,7 @@ class Node:
         return self._typed(key, str) or ""
 
     def count(self, key: str, *, least: int = 0, default: int | None = None) -> int:
-        """Required, unless there is a default."""
+        """A whole number, which is required unless there is a default."""
         value = self.get(key)
         if value is None and default is not None:
             return default
@@ -109,6 +131,7 @@ class Node:
 
 
 def lines(name: str, text: str) -> Iterator[Node]:
+    """The object on each line of JSON Lines."""
     start = number = 0
     while start < len(text):
         end = text.find("\n", start)
@@ -121,19 +144,82 @@ def lines(name: str, text: str) -> Iterator[Node]:
 
 
 def as_text(value: Json) -> str:
-    """Text stays as it is. Anything else that a model produced is kept as compact JSON."""
+    """A model's output as text: a string as it is, and anything else as compact JSON."""
     if isinstance(value, str):
         return value
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
 def require_plannable(where: str, cases: int, repetitions: int = 1) -> None:
-    """A few bytes can claim any number of samples, so this comes before they are listed."""
+    """Refuse a log that plans no trials or too many. Call it before listing them."""
     if not cases:
         raise bad_log(where, "the log has no samples, and does not say that any were planned")
     if cases * repetitions > limits.TRIALS:
         planned = f"{cases * repetitions:,} samples are planned"
         raise bad_log(where, f"{planned}, but a run may have at most {limits.TRIALS:,}")
+
+
+class Archive:
+    """The JSON members of a zip archive, read in memory and never past their declared sizes."""
+
+    def __init__(self, original: Original) -> None:
+        self._name, self._content = original.name, original.content
+        try:
+            self._zip = zipfile.ZipFile(io.BytesIO(self._content))
+        except _DAMAGE:
+            raise bad_log(self._name, "this zip archive is damaged or cut off") from None
+        self.names = Counter(self._zip.namelist())
+        """How often each name occurs. The last member of a name is the one that is read."""
+        unpacked = sum(self._zip.getinfo(name).file_size for name in self.names)
+        if unpacked > min(UNPACKED_BYTES, ANY_RATIO_BYTES + RATIO * len(self._content)):
+            raise bad_log(
+                self._name,
+                f"it would unpack to {unpacked // limits.MIB:,} MiB; a log may unpack to "
+                f"{RATIO} times its size, and to {UNPACKED_BYTES // limits.MIB:,} MiB at most",
+            )
+
+    def document(self, name: str) -> Node:
+        where = f"{self._name}, {label(name)}"
+        return Node(where, parse(where, decoded(where, self._member(where, name))))
+
+    def _member(self, where: str, name: str) -> bytes:
+        info = self._zip.getinfo(name)
+        if info.file_size > MEMBER_BYTES:
+            raise bad_log(where, f"it unpacks to more than {MEMBER_BYTES // limits.MIB} MiB")
+        if info.flag_bits & 1 or info.compress_type not in _METHODS:
+            raise bad_log(where, "it is encrypted, or compressed in a way that Inspect never uses")
+        try:
+            if info.compress_type == _ZSTANDARD:
+                content = self._zstandard(info)
+            else:
+                with self._zip.open(info) as stream:
+                    content = stream.read(info.file_size + 1)
+        except _DAMAGE:
+            content = None
+        if content is None or (len(content), zlib.crc32(content)) != (info.file_size, info.CRC):
+            raise bad_log(where, "this member of the archive is damaged")
+        return content
+
+    def _zstandard(self, info: zipfile.ZipInfo) -> bytes | None:
+        try:
+            import zstandard
+        except ImportError:
+            raise InvalidInput(
+                "extra_needed",
+                f"{self._name} is compressed with Zstandard. To read it, install the zstd extra: "
+                "pip install '.[zstd]'",
+            ) from None
+        magic, *lengths = _LOCAL_HEADER.unpack_from(self._content, info.header_offset)
+        if magic != b"PK\x03\x04":
+            return None
+        start = info.header_offset + _LOCAL_HEADER.size + sum(lengths)
+        packed = self._content[start : start + info.compress_size]
+        # Inspect writes a large member as several frames, of which zipfile reads only the first.
+        with zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True) as stream:
+            try:
+                return stream.read(info.file_size + 1)
+            except zstandard.ZstdError:
+                return None
 
 
 class _RepeatedKey(Exception):

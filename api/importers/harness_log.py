@@ -1,6 +1,7 @@
-"""A harness's log, in the one form that every reader produces."""
+"""Another harness's log in the one form that every reader gives, and the choice of its score."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import Path
@@ -8,32 +9,38 @@ from pathlib import Path
 from evidence_ledger.protocols.graded.grades import LARGEST
 from evidence_ledger.protocols.shared.ratios import rounded
 from evidence_ledger.records import limits
+from evidence_ledger.records.errors import InvalidInput, quoted
 from evidence_ledger.records.runs import Cause
 from evidence_ledger.records.strict_json import Json, JsonObject
 
 SOURCE = "source"
 """The plan's attachment that holds the original. It alone can be redacted."""
-
 _KEPT_FIGURES = 200
+_LISTED = 20
 
 
 @dataclass(frozen=True, slots=True)
 class Choices:
-    """What a user may say about a log, beyond where it is."""
+    """The user's options for reading a log. None leaves the choice to the log."""
 
     score: str | None = None
+    """The name of the score that counts."""
     pass_min: float | None = None
     pass_max: float | None = None
     candidate: str | None = None
     results: Path | None = None
+    """lm-eval's results file, if it is not beside the samples."""
     task: str | None = None
+    """A task or group of lm-eval's results."""
     column: int | None = None
+    """The only column of promptfoo's to take, counting from 1."""
     repeats: int | None = None
+    """The `--repeat` that promptfoo ran with."""
 
 
 @dataclass(frozen=True, slots=True)
 class Original:
-    """A file as it was read. The very bytes that were parsed are the ones kept."""
+    """A file of a log. The bytes that were parsed are the ones that the ledger keeps."""
 
     path: Path
     content: bytes
@@ -45,7 +52,7 @@ class Original:
 
 @dataclass(frozen=True, slots=True)
 class PlannedCase:
-    """Nothing here may depend on a target: collectors see inputs, and a hash of the whole."""
+    """A case that the harness meant to run. It holds no target, since collectors see cases."""
 
     id: str
     input: Json = None
@@ -56,6 +63,8 @@ class PlannedCase:
 
 @dataclass(frozen=True, slots=True)
 class Failure:
+    """An attempt that gave no response."""
+
     cause: Cause
     detail: str
 
@@ -67,10 +76,11 @@ class Sample:
     case: str
     repetition: int
     text: str | None
-    """None if its last attempt failed."""
+    """The response. None if the last attempt failed."""
     scores: Mapping[str, Json] = field(default_factory=dict)
     failures: tuple[Failure, ...] = ()
     call: Mapping[str, str] = field(default_factory=dict)
+    """What the provider reported, such as the model and the reason for stopping."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,14 +100,18 @@ class Result:
     """What a harness concluded, and what a reader of its report should know."""
 
     version: Json = None
+    """The harness's own."""
     status: Json = None
+    """How the evaluation ended, in the harness's word."""
     headline: str | None = None
     """The one of `metrics` that the harness leads with, for the score that counts."""
     metrics: Mapping[str, Json] = field(default_factory=dict)
     scores: Sequence[str] = ()
+    """The name of every score in the log."""
     notes: Sequence[str] = ()
 
     def as_json(self) -> JsonObject:
+        """The annotation that the graded protocol reads."""
         figures = {
             name: {"name": label(name), "value": rounded(value)}
             for name, value in self.metrics.items()
@@ -115,6 +129,8 @@ class Result:
 
 @dataclass(frozen=True, slots=True)
 class Log:
+    """A finished or interrupted evaluation: its design, its samples and its result."""
+
     design: Design
     samples: Sequence[Sample]
     score: str | None
@@ -135,5 +151,51 @@ def label(value: object) -> str:
     return f"{text[:200]}…{sha256(text.encode()).hexdigest()[:16]}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+def with_absent(seen: Collection[str], planned: int, first: int) -> list[str]:
+    """The ids of all planned samples, for a log that gives only their number.
+
+    They count up from `first`, unless an id that was seen shows otherwise.
+    """
+    numbered = [str(number) for number in range(first, first + planned)]
+    if set(numbered).issuperset(seen):
+        return numbered
+    in_order = sorted(seen, key=lambda case: (len(case), case))
+    return in_order + [f"unnamed-{number + 1}" for number in range(planned - len(seen))]
+
+
+def storable_grade(grade: Json) -> Json:
+    """A grade as strict JSON. NaN is how harnesses say that there is none."""
+    if isinstance(grade, float) and math.isnan(grade):
+        return None
+    if grade is None or (isinstance(grade, int | float) and abs(grade) <= LARGEST):
+        return grade
+    return label(grade)
+
+
+def score_names(samples: Iterable[Sample]) -> list[str]:
+    """The name of every score that a sample has, in order of first appearance."""
+    return list(dict.fromkeys(name for sample in samples for name in sample.scores))
+
+
+def choose_score(
+    wanted: str | None, names: Sequence[str], preferred: Iterable[str] = ()
+) -> str | None:
+    """The score that counts: `wanted`, else the first of `preferred`, else the first of `names`.
+
+    `wanted` may be only the first part of a name, as `acc` is of `acc,none`.
+    """
+    if wanted is None:
+        return next((name for name in (*preferred, *names) if name in names), None)
+    if wanted in names:
+        return wanted
+    for name in names:
+        if name.startswith((f"{wanted}.", f"{wanted},")):
+            return name
+    known = f"Its scores are {listed(names)}." if names else "It has no scores."
+    raise InvalidInput("unknown_score", f"--score: the log has no score {quoted(wanted)}. {known}")
+
+
+def listed(names: Sequence[str]) -> str:
+    """Quoted names for a message, cut short if there are many."""
+    more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
+    return ", ".join(map(quoted, names[:_LISTED])) + more
