@@ -1,6 +1,7 @@
-"""The folder workflow: exporting RESULTS into REVIEW, and opening a review that was exported."""
+"""The folder workflow: exporting RESULTS into REVIEW, and then verifying and closing the review."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,29 +12,29 @@ from evidence_ledger.protocols.review import effect
 from evidence_ledger.protocols.review.reviewers import Reviewer
 from evidence_ledger.protocols.review.study import ARMS, exclusions
 from evidence_ledger.records.errors import IntegrityError, InvalidInput, NotFound, Refused
+from evidence_ledger.records.events import Event, EventType
 from evidence_ledger.records.strict_json import JsonObject
 from evidence_ledger.service.folder import read_checkpoint
 from evidence_ledger.service.ledger import Ledger
 
-from ..client.connection import Connection, connect
-from ..files.new_files import new_file
-from . import anchors, audit, blinding, closure, manifest
-from .aggregate import AGGREGATE
-from .blinding import Blinded, Terms
+from ..client.connection import Connection, connect, require_unused
+from ..files.new_files import write_new
+from . import audit_sheet, blinding, manifest
+from .blinding import PACKETS, Blinded, Terms
+from .finishing import OUTPUTS
 from .manifest import MANIFEST, Manifest
-from .outputs import OUTPUTS
-from .packets import PACKETS
-from .recorded import Review, require_unused, reviews_on
-from .results import materials, read_results
-from .traces import TRANSCRIPTS
+from .recorded import Anchoring, Kept, Review, ToKeep, confirm, reviews_on, to_keep
+from .results import AGGREGATE, TRANSCRIPTS, materials, read_results
 
 SEALED_KEY = "key/SEALED-KEY.json"
 OWN_LEDGER = "key/ledger"
+NOTICE = "CLOSURE.md"
+DIGEST = "CLOSURE.sha256"
 
 
 @dataclass(frozen=True, slots=True)
 class Site:
-    """The two folders, and the ledger if one was named."""
+    """Where a review is: its two folders, and its ledger unless it has one of its own."""
 
     results: Path
     review: Path
@@ -59,12 +60,41 @@ class Verified:
 
     review: Review
     manifest: Manifest
-    anchoring: JsonObject
+    anchoring: Anchoring
+
+
+class Frozen(ToKeep):
+    """What `blind export` and `blind build` report of the review that they froze."""
+
+    run: str
+    reviewer: str
+    packets: int
+    answers: int
+    redactions: int
+    """How many names were replaced in the answers."""
+    exclusions: list[JsonObject]
+
+
+class Drawn(Anchoring):
+    """What `blind audit-sample` reports."""
+
+    draw: int
+    items: int
+    sheet: str
+    """The path of the sheet to fill in."""
+
+
+class Closed(ToKeep):
+    """What `blind close` reports."""
+
+    run: str
+    written: list[str]
+    """The paths of the markers that were absent."""
 
 
 def automated(folder: Path) -> JsonObject:
-    """Keep the traces, and give the automated scores. Under the stop rule there are none."""
-    closure.require_no_marker(folder)
+    """Copy the traces in, and give the automated scores. Under the stop rule there are none."""
+    require_no_marker(folder)
     results = read_results(folder, keep_traces=True)
     stops = blinding.stop_faults(results.cases)
     figures = effect.automated(results.cases)
@@ -78,9 +108,12 @@ def automated(folder: Path) -> JsonObject:
     }
 
 
-def export(site: Site, terms: Terms) -> JsonObject:
-    """Nothing is written to REVIEW until the study is sound; after that, nothing is removed."""
-    closure.require_no_marker(site.results, site.review)
+def export(site: Site, terms: Terms) -> Frozen:
+    """Write the packets, the key and the manifest into REVIEW, and freeze the review's plan.
+
+    Nothing is written to REVIEW until the study is found sound. After that, nothing is removed.
+    """
+    require_no_marker(site.results, site.review)
     require_empty(site.review)
     results = read_results(site.results, keep_traces=True)
     blinding.require_no_stop(results.cases)
@@ -97,7 +130,7 @@ def export(site: Site, terms: Terms) -> JsonObject:
     )
     with _ledger_for_export(site) as ledger:
         require_unused(ledger, terms.run)
-        _require_no_closed_review(ledger, name, results.aggregate.digest)
+        _require_no_closed_review(ledger, name, results.digests[AGGREGATE])
         (site.review / "key").mkdir(mode=0o700, parents=True, exist_ok=True)
         write_for_reviewer(site.review, files | {MANIFEST: frozen.content}, terms.reviewer)
         frozen.require_unchanged(site.results, site.review)
@@ -106,7 +139,7 @@ def export(site: Site, terms: Terms) -> JsonObject:
         return summary(ledger, terms, cases)
 
 
-def summary(ledger: Connection, terms: Terms, cases: Sequence[Blinded]) -> JsonObject:
+def summary(ledger: Connection, terms: Terms, cases: Sequence[Blinded]) -> Frozen:
     runs = [run for each in cases for run in each.case.runs]
     return {
         "run": terms.run,
@@ -115,7 +148,7 @@ def summary(ledger: Connection, terms: Terms, cases: Sequence[Blinded]) -> JsonO
         "answers": sum(run.label is not None for run in runs),
         "redactions": sum(run.redactions for run in runs),
         "exclusions": exclusions(each.case for each in cases),
-        **anchors.to_keep(ledger),
+        **to_keep(ledger),
     }
 
 
@@ -127,18 +160,26 @@ def require_empty(folder: Path) -> None:
         )
 
 
+def require_no_marker(*folders: Path) -> None:
+    """Refuse a folder that `close` has marked. The ledger, too, keeps a review closed."""
+    for path in (folder / name for folder in folders for name in (NOTICE, DIGEST)):
+        if os.path.lexists(path):
+            message = f"{path} marks this study as closed: no export, sample or report."
+            raise Refused("review_closed", message)
+
+
 def write_for_reviewer(folder: Path, files: Mapping[str, bytes], reviewer: Reviewer) -> None:
+    """Write `files` into a review's folder, with empty folders for what is to come back."""
     awaited = (OUTPUTS, TRANSCRIPTS) if reviewer is Reviewer.TRANSCRIPT else ()
     for name in (PACKETS, *awaited):
         (folder / name).mkdir(parents=True)
     for name, content in files.items():
-        with new_file(folder / name) as file:
-            file.write(content)
+        write_new(folder / name, content)
 
 
 @contextmanager
-def verified(site: Site, kept: anchors.Kept, *, read_only: bool = False) -> Iterator[Verified]:
-    """The review, once its manifest is the ledger's and its files are the manifest's."""
+def verified(site: Site, kept: Kept, *, read_only: bool = False) -> Iterator[Verified]:
+    """Open a review, requiring that the ledger holds its manifest and its files match that."""
     found = Manifest.read(site.review)
     with _ledger_of_export(site) as ledger:
         try:
@@ -152,7 +193,7 @@ def verified(site: Site, kept: anchors.Kept, *, read_only: bool = False) -> Iter
         folder = site.ledger_folder
         # Asking a local ledger for its checkpoint may sign and write one.
         latest = read_checkpoint(folder) if read_only and folder else ledger.checkpoint()
-        anchoring = anchors.confirm(review, kept, latest)
+        anchoring = confirm(review, kept, latest)
         if review.content(review.plan(), manifest.ROLE) != found.content:
             raise IntegrityError(
                 "manifest_not_recorded",
@@ -163,30 +204,54 @@ def verified(site: Site, kept: anchors.Kept, *, read_only: bool = False) -> Iter
 
 
 @contextmanager
-def still_open(site: Site, kept: anchors.Kept) -> Iterator[Verified]:
-    closure.require_no_marker(site.results, site.review)
+def still_open(site: Site, kept: Kept) -> Iterator[Verified]:
+    """As `verified`, and requiring that the review has not been closed or abandoned."""
+    require_no_marker(site.results, site.review)
     with verified(site, kept) as found:
-        closure.require_not_ended(found.review)
+        found.review.require_not_ended()
         yield found
 
 
-def audit_sample(site: Site, kept: anchors.Kept, seed: int | None) -> JsonObject:
+def audit_sample(site: Site, kept: Kept, seed: int | None) -> Drawn:
+    """Draw a sample of the judge's verdicts, and write its sheet into REVIEW."""
     with still_open(site, kept) as found:
         cases = read_results(site.results, keep_traces=False).cases
         key = json.loads((site.review / SEALED_KEY).read_bytes())["key"]
         chosen = blinding.random_seed() if seed is None else seed
-        return audit.draw(found.review, site.review, cases, key, chosen) | found.anchoring
+        number, items = audit_sheet.draw(found.review, site.review, cases, key, chosen)
+    sheet = str(site.review / audit_sheet.SHEET)
+    return {"draw": number, "items": items, "sheet": sheet, **found.anchoring}
 
 
-def close(site: Site, kept: anchors.Kept, reason: str | None) -> JsonObject:
-    """Closing again only puts back the markers that are absent."""
+def close(site: Site, kept: Kept, reason: str | None) -> Closed:
+    """Close a review, and mark both folders. Closing again only puts back absent markers.
+
+    A review that has no report is closed only with a `reason`.
+    """
     with verified(site, kept) as found:
-        review = found.review
-        if not closure.ending(review):
-            audit.take_in(review, site.review)
-        written = closure.close(review, (site.results, site.review), reason)
-        to_keep = anchors.to_keep(review.ledger)
-    return {"run": review.run, "written": list(map(str, written)), **to_keep}
+        review, ledger = found.review, found.review.ledger
+        if not review.ending():
+            audit_sheet.take_in(review, site.review)
+            if review.view["state"] == "scored":
+                ledger.close(review.run)
+            elif reason:
+                ledger.abandon(review.run, reason)
+            else:
+                raise Refused(
+                    "no_report",
+                    f'The review "{review.run}" has no report yet. Finish it, or close it for good '
+                    "without a result: --without-result REASON",
+                )
+        ending, keep = review.ending(), to_keep(ledger)
+    assert ending is not None
+    notice = _notice(ending, keep["vkey"])
+    contents = {NOTICE: notice, DIGEST: f"{sha256(notice).hexdigest()}  {NOTICE}\n".encode()}
+    written = []
+    for path in (folder / name for folder in (site.results, site.review) for name in contents):
+        if not os.path.lexists(path):
+            write_new(path, contents[path.name])
+            written.append(str(path))
+    return {"run": review.run, "written": written, **keep}
 
 
 def _ledger_for_export(site: Site) -> Connection:
@@ -207,16 +272,18 @@ def _ledger_of_export(site: Site) -> Connection:
         ) from None
 
 
-def _require_no_closed_review(ledger: Connection, suite_name: str, aggregate: str) -> None:
+def _require_no_closed_review(ledger: Connection, suite_name: str, aggregate: str | None) -> None:
+    """Refuse to export again an aggregate whose review in this ledger was closed."""
     for other in reviews_on(ledger, suite_name):
         if other["state"] == "closed":
             review = Review(ledger, other["run"])
             frozen = review.content(review.plan(), manifest.ROLE)
             if frozen and json.loads(frozen)["results"][AGGREGATE] == aggregate:
-                closure.require_not_ended(review)
+                review.require_not_ended()
 
 
 def _sealed_key(cases: Sequence[Blinded], seed: int) -> bytes:
+    """The file that gives each answer's arm and run, which a reviewer must not see."""
     eligible = {
         each.case.id: {arm: [run.number for run in each.case.eligible(arm)] for arm in ARMS}
         for each in cases
@@ -231,3 +298,15 @@ def _sealed_key(cases: Sequence[Blinded], seed: int) -> bytes:
         if each.packet
     }
     return json.dumps({"seed": seed, "eligible": eligible, "key": key}, indent=2).encode() + b"\n"
+
+
+def _notice(event: Event, vkey: str) -> bytes:
+    result = "with its report" if event.type == EventType.RUN_CLOSED else "without a result"
+    return (
+        "# Closed\n\n"
+        f"The blind review `{event.run}` was closed {result} at {event.time}.\n"
+        "It allows no further export, audit sample or report. Deleting this file does not reopen\n"
+        "it, since its ledger records the closure:\n\n"
+        f"    event {event.seq}, hash {event.hash}\n"
+        f"    vkey {vkey}\n"
+    ).encode()

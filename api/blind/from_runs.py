@@ -1,30 +1,42 @@
-"""A review that is built from two sealed runs of a ledger, and a rubric."""
+"""Building a review from two sealed runs of a ledger and a rubric, and finishing it."""
 
 import base64
 import json
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from hashlib import sha256
 from pathlib import Path
 
 from evidence_ledger.protocols.review.study import ARMS, StudyCase, StudyRun
+from evidence_ledger.protocols.shared.characters import is_blank
 from evidence_ledger.protocols.suites import input_digest
 from evidence_ledger.records.errors import Fault, InvalidInput, Refused, quoted
 from evidence_ledger.records.strict_json import Json, JsonObject
 from evidence_ledger.records.views import RunView, TrialView
 
-from ..client.connection import Connection, every
-from . import anchors, blinding, closure, finishing, folders, manifest
-from .blinding import Material, Terms
-from .outputs import Inbox
-from .packets import PACKETS, portable_name
-from .recorded import Review, require_unused
+from ..client.connection import Connection, every, require_unused
+from ..files.suite_folder import read_json_file
+from ..files.text_file import Unreadable, file_name, read_lines
+from . import blinding, finishing, folders, manifest
+from .blinding import PACKETS, Material, Terms
+from .finishing import Inbox
+from .recorded import Kept, Review, confirm
 
 _PROTOCOLS = ("answers", "decision")
 _FAULTS_SHOWN = 20
+_PORTABLE = re.compile(r"[a-z0-9][a-z0-9._-]{0,99}")
+_HEADING = re.compile(r"##[ \t]+(\S.*)")
+_FENCE = re.compile(r" {0,3}(```+|~~~+)")
+
+Criterion = tuple[str, Json, Json]
+"""A criterion of a rubric: its place in the file, its name and its text."""
 
 
 @dataclass(frozen=True, slots=True)
 class _Arm:
+    """One of the two runs that a review compares."""
+
     name: str
     view: RunView
     prompt: str
@@ -38,7 +50,7 @@ def build(
     criteria: Mapping[str, str],
     terms: Terms,
     folder: Path | None,
-) -> JsonObject:
+) -> folders.Frozen:
     """Freeze the review. `runs` are the arms `with` and `without`; `folder` gets the packets."""
     if folder:
         folders.require_empty(folder)
@@ -68,7 +80,7 @@ def build(
     ledger.plan(ledger.register(suite)["id"], terms.run, terms.label)
     if folder:
         files = {
-            f"{PACKETS}/{portable_name(each.case.id)}.md": each.packet["packet"].encode()
+            f"{PACKETS}/{_portable_name(each.case.id)}.md": each.packet["packet"].encode()
             for each in cases
             if each.packet
         }
@@ -76,7 +88,8 @@ def build(
     return folders.summary(ledger, terms, cases)
 
 
-def finish(ledger: Connection, run: str, kept: anchors.Kept, folder: Path | None) -> JsonObject:
+def finish(ledger: Connection, run: str, kept: Kept, folder: Path | None) -> JsonObject:
+    """Seal and report a review that `build` made. `folder` may hold its outputs."""
     review = Review(ledger, run)
     if manifest.ROLE in review.plan().blobs:
         raise Refused(
@@ -85,10 +98,33 @@ def finish(ledger: Connection, run: str, kept: anchors.Kept, folder: Path | None
             "Finish it with: evidence-ledger blind review RESULTS REVIEW",
         )
     if folder:
-        closure.require_no_marker(folder)
-    closure.require_not_ended(review)
-    anchoring = anchors.confirm(review, kept, ledger.checkpoint())
-    return finishing.finish(review, anchoring, Inbox(folder, portable_name) if folder else None)
+        folders.require_no_marker(folder)
+    review.require_not_ended()
+    anchoring = confirm(review, kept, ledger.checkpoint())
+    return finishing.finish(review, anchoring, Inbox(folder, _portable_name) if folder else None)
+
+
+def read_rubric(path: Path) -> dict[str, str]:
+    """Each criterion's text by name, from Markdown with a `## name` above each, or from JSON."""
+    try:
+        given = _from_json(path) if path.suffix.lower() == ".json" else _from_markdown(path)
+    except Unreadable as error:
+        raise _unusable([error.fault]) from None
+    criteria: dict[str, str] = {}
+    faults = []
+    for where, name, text in given:
+        if not all(isinstance(each, str) and not is_blank(each) for each in (name, text)):
+            faults.append(Fault(where, "a criterion needs a name and a text"))
+        elif name in criteria:
+            faults.append(Fault(where, f"the criterion {quoted(name)} is already given"))
+        else:
+            criteria[name] = text.strip()
+    if not given:
+        message = 'there is no criterion; head each "## name", or give JSON of {name: text}'
+        faults.append(Fault(file_name(path), message))
+    if faults:
+        raise _unusable(faults)
+    return criteria
 
 
 def _arm(ledger: Connection, name: str, run: str) -> _Arm:
@@ -127,7 +163,7 @@ def _differences(one: _Arm, other: _Arm) -> Iterator[Fault]:
 
 
 def _records(ledger: Connection, arm: _Arm) -> dict[str, JsonObject]:
-    """A decision run's agreement is in its report, so one that is only sealed is scored."""
+    """A decision run's record of each trial, for which a run that is only sealed is scored."""
     if arm.view["protocol"] != "decision":
         return {}
     if arm.view["state"] == "sealed":
@@ -171,3 +207,46 @@ def _as_text(case_input: Json) -> str:
     if isinstance(case_input, str):
         return case_input
     return json.dumps(case_input, ensure_ascii=False, indent=2)
+
+
+def _portable_name(case_id: str) -> str:
+    """A file's name for any case id. No two ids share one, even where letter case is ignored."""
+    if _PORTABLE.fullmatch(case_id):
+        return case_id
+    readable = re.sub(r"[^A-Za-z0-9]+", "-", case_id).strip("-")[:60] or "case"
+    return f"{readable}+{sha256(case_id.encode()).hexdigest()[:12]}"
+
+
+def _unusable(faults: list[Fault]) -> InvalidInput:
+    return InvalidInput("invalid_rubric", "The rubric cannot be used.", faults)
+
+
+def _from_json(path: Path) -> list[Criterion]:
+    value, name = read_json_file(path), file_name(path)
+    if isinstance(value, dict) and isinstance(value.get("criteria"), dict | list):
+        value = value["criteria"]
+    if isinstance(value, dict):
+        return [(f"{name}, {quoted(key)}", key, text) for key, text in value.items()]
+    items = [i if isinstance(i, dict) else {} for i in value] if isinstance(value, list) else []
+    return [
+        (f"{name}, item {number}", item.get("name"), item.get("text", item.get("graderMarkdown")))
+        for number, item in enumerate(items, 1)
+    ]
+
+
+def _from_markdown(path: Path) -> list[Criterion]:
+    sections: list[tuple[str, str, list[str]]] = []
+    stray, fence = None, ""
+    for number, whole in enumerate(read_lines(path), 1):
+        where, line = f"{file_name(path)}, line {number}", whole.rstrip()
+        if not fence and (heading := _HEADING.fullmatch(line)):
+            sections.append((where, heading[1], []))
+        elif sections:
+            sections[-1][2].append(line)
+        elif line and not line.startswith("# "):
+            stray = stray or where
+        if marks := _FENCE.match(line):
+            fence = ("" if marks[1].startswith(fence) else fence) if fence else marks[1]
+    if stray and sections:
+        raise Unreadable(stray, "no reviewer would see this; move it under a criterion's heading")
+    return [(where, name, "\n".join(lines)) for where, name, lines in sections]

@@ -11,11 +11,12 @@ from evidence_ledger.records import strict_json
 from evidence_ledger.records.errors import Fault, IntegrityError
 from evidence_ledger.records.events import RUN_NAME
 
-from .packets import PACKETS
-from .traces import TRANSCRIPTS
+from .blinding import PACKETS
+from .results import TRANSCRIPTS
 
 MANIFEST = "key/INPUTS.sha256.json"
 ROLE = "manifest"
+"""The attachment of the plan that holds the manifest."""
 
 _VERSION = 1
 
@@ -25,6 +26,8 @@ Digests = Mapping[str, str | None]
 
 @dataclass(frozen=True, slots=True)
 class Manifest:
+    """The hash of each file that a review rests on, in RESULTS and in REVIEW."""
+
     content: bytes
     run: str
     results: Digests
@@ -37,7 +40,7 @@ class Manifest:
 
     @classmethod
     def read(cls, review: Path) -> "Manifest":
-        """What the file says. Nothing in it is to be trusted until the ledger bears it out."""
+        """Read REVIEW's manifest. It is not to be trusted until the ledger bears it out."""
         if not os.path.isfile(review / MANIFEST):
             raise IntegrityError(
                 "no_manifest",
@@ -57,6 +60,7 @@ class Manifest:
         )
 
     def require_unchanged(self, results: Path, review: Path) -> None:
+        """Require that no file has changed or gone, and no trace or packet has been added."""
         faults = [
             *_changes(results, self.results, TRANSCRIPTS),
             *_changes(review, self.review, PACKETS),
@@ -71,6 +75,7 @@ class Manifest:
 
 
 def digest(path: Path) -> str | None:
+    """A file's SHA-256, or None if there is no such file."""
     if not path.is_file():
         return None
     with path.open("rb") as file:
@@ -78,7 +83,7 @@ def digest(path: Path) -> str | None:
 
 
 def files_under(root: Path, folder: str) -> Iterator[str]:
-    """Without the hidden files that file managers and editors leave behind."""
+    """The files in a folder of `root`, but not the hidden ones that desktop programs leave."""
     for path in sorted((root / folder).rglob("*")):
         inner = path.relative_to(root)
         is_hidden = any(part.startswith(".") for part in inner.parts) or path.name == "Thumbs.db"

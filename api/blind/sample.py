@@ -1,4 +1,4 @@
-"""The sample study. Code writes all of it: the answers, the judge's verdicts and the reviewer's."""
+"""A synthetic study to try the commands on, with a judge's verdicts and a reviewer's outputs."""
 
 import json
 import shutil
@@ -13,9 +13,8 @@ from evidence_ledger.protocols.review.study import ARMS
 from evidence_ledger.records.strict_json import JsonObject
 
 from . import blinding
-from .aggregate import AGGREGATE
-from .outputs import Inbox
-from .results import materials, read_results
+from .finishing import Inbox
+from .results import AGGREGATE, materials, read_results
 
 SEED = 1
 NAME = "Checkrail"
@@ -80,7 +79,10 @@ _PLAIN = ("r", "", "rp", "w", "")
 
 
 def write(folder: Path, *, biased_judge: bool) -> None:
-    """With `biased_judge` the arms answer alike, but the judge passes whatever names the plugin."""
+    """Write the study into an empty folder.
+
+    With `biased_judge` the arms answer alike, but the judge passes whatever names the plugin.
+    """
     (folder / RESULTS / "scratch").mkdir(parents=True)
     (folder / "README.md").write_text(_README, encoding="utf-8")
     aggregate = {
@@ -145,7 +147,7 @@ def _run(
 
 
 def _write_outputs(folder: Path) -> None:
-    """The scripted reviewer reads only the packets, as a real one would."""
+    """Write the outputs of a scripted reviewer, which reads only the packets."""
     # In a copy, since reading keeps the traces, and that step is the user's to take.
     with tempfile.TemporaryDirectory() as scratch:
         copy = shutil.copytree(folder / RESULTS, Path(scratch, RESULTS))

@@ -18,9 +18,9 @@ from .output import note, say, say_json
 from .wording import advise, counted
 
 if TYPE_CHECKING:
-    from ..blind.anchors import Kept
     from ..blind.blinding import Terms
     from ..blind.folders import Site
+    from ..blind.recorded import Kept
 
 _PATH = click.Path(path_type=Path)
 _STOPPED = 2
@@ -46,7 +46,7 @@ def _kept_options(command: Command) -> Command:
     @click.option("--checkpoint", metavar="FILE", help="A file with the checkpoint that you kept.")
     @functools.wraps(command)
     def with_kept(key: str | None, checkpoint: str | None, **others: Any) -> Any:
-        from ..blind.anchors import Kept
+        from ..blind.recorded import Kept
 
         return command(kept=Kept.given(key, checkpoint), **others)
 
@@ -112,7 +112,7 @@ def blind() -> None:
 def sample(folder: Path, biased_judge: bool, as_json: bool) -> None:
     """Write a synthetic study, with a reviewer's outputs for it."""
     from ..blind import sample as study
-    from ..files.new_folder import new_folder
+    from ..files.new_files import new_folder
 
     with new_folder(folder):
         study.write(folder, biased_judge=biased_judge)
@@ -203,10 +203,9 @@ def review_(site: "Site", kept: "Kept", as_json: bool) -> None:
     invalid output a packet may be reviewed once more; a second one ends the review.
     """
     from ..blind import finishing, folders
-    from ..blind.outputs import Inbox
 
     with folders.still_open(site, kept) as found:
-        report = finishing.finish(found.review, found.anchoring, Inbox(site.review))
+        report = finishing.finish(found.review, found.anchoring, finishing.Inbox(site.review))
     _show_report(report, as_json, site.review)
 
 
@@ -248,11 +247,10 @@ def build(
     only sealed is scored first, since its agreement is the automated score.
     """
     from ..blind import from_runs
-    from ..blind.rubric import read_rubric
 
     if terms.reviewer is Reviewer.TRANSCRIPT and folder is None:
         raise click.UsageError("Give --folder DIR for the packets, or another --reviewer.")
-    criteria = read_rubric(rubric)
+    criteria = from_runs.read_rubric(rubric)
     with place.open() as ledger:
         frozen = from_runs.build(ledger, (with_run, without_run), criteria, terms, folder)
     _print(frozen, as_json, show_review.show_frozen)

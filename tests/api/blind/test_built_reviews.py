@@ -3,7 +3,7 @@ import json
 import pytest
 
 from evidence_ledger import read_suite
-from evidence_ledger.api.blind.rubric import read_rubric
+from evidence_ledger.api.blind.from_runs import read_rubric
 from evidence_ledger.records.errors import InvalidInput
 from tests.api.blind.studies import GOOD, INIT, honest_output, lines, result
 from tests.api.collect.vendors import completion, serving

@@ -1,4 +1,4 @@
-"""A sample of the judge's verdicts for a person to check, and the sheet that comes back."""
+"""The audit sheet: a sample of the judge's verdicts for a person to check, and what comes back."""
 
 import csv
 import io
@@ -6,6 +6,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TypedDict
 
 from evidence_ledger.protocols.review.output import FAIL, PASS, verdict_of
 from evidence_ledger.protocols.review.study import StudyCase
@@ -16,7 +17,7 @@ from evidence_ledger.records.strict_json import JsonObject
 
 from ..client.connection import every
 from ..files.columns import Layout
-from ..files.new_files import new_file
+from ..files.new_files import write_new
 from ..files.tables import read_rows
 from .blinding import drawn_order
 from .recorded import Review
@@ -38,12 +39,43 @@ _LAYOUT = Layout(
 )
 
 
+class Draw(TypedDict):
+    """One drawing of a sample. Draws count from 1."""
+
+    draw: int
+    seed: str | None
+    items: int
+
+
+class FilledSheet(TypedDict):
+    """The latest recorded sheet of one draw."""
+
+    draw: int
+    versions: int
+    """How many different sheets were recorded for the draw."""
+    verdicts: int
+    """How many of its items the person gave a verdict on."""
+    agree_with_judge: int
+    agree_with_reviewer: int
+    items: list[JsonObject]
+
+
+class Audit(TypedDict):
+    """The `audit` in the context of a finished review's report."""
+
+    draws: list[Draw]
+    sheets: list[FilledSheet]
+
+
 def draw(
     review: Review, folder: Path, cases: Sequence[StudyCase], key: JsonObject, seed: int
-) -> JsonObject:
-    """The draw is recorded before anyone can see it. An earlier sheet is recorded and set aside."""
+) -> tuple[int, int]:
+    """Draw a sample and write its sheet. Returns the draw's number, and how many items it has.
+
+    The draw is recorded before anyone can see it. An earlier sheet is recorded and set aside.
+    """
     take_in(review, folder)
-    number = len(annotations(review, DRAW)) + 1
+    number = len(_annotations(review, DRAW)) + 1
     population = sorted(_verdicts(cases, key), key=lambda each: drawn_order("draw", seed, each))
     chosen = [
         each
@@ -54,19 +86,17 @@ def draw(
     chosen.sort(key=lambda each: drawn_order("sheet", seed, each))
     items = [{"item": position, **each} for position, each in enumerate(chosen, 1)]
     review.ledger.annotate(review.run, DRAW, {"draw": number, "seed": str(seed), "items": items})
-    (folder / SHEET).parent.mkdir(exist_ok=True)
     for name in (SHEET, WORKBOOK, AUDIT_KEY):
         _set_aside(folder / name, number - 1)
     keyed = {"draw": number, "seed": seed, "items": items}
     for name, content in ((AUDIT_KEY, json.dumps(keyed, indent=2) + "\n"), (SHEET, _sheet(items))):
-        with new_file(folder / name) as file:
-            # Excel reads a CSV file as UTF-8 only after a byte order mark.
-            file.write(content.encode("ascii" if content.isascii() else "utf-8-sig"))
-    return {"draw": number, "items": len(items), "sheet": str(folder / SHEET)}
+        # Excel reads a CSV file as UTF-8 only after a byte order mark.
+        write_new(folder / name, content.encode("ascii" if content.isascii() else "utf-8-sig"))
+    return number, len(items)
 
 
 def take_in(review: Review, folder: Path) -> None:
-    """Record the sheet if it has any verdict or note, and is not as it was last recorded."""
+    """Record the sheet, if it has a verdict or a note and differs from the last one recorded."""
     filled = [
         (path, rows)
         for path in (folder / SHEET, folder / WORKBOOK)
@@ -74,35 +104,21 @@ def take_in(review: Review, folder: Path) -> None:
     ]
     if not filled:
         return
-    draws = annotations(review, DRAW)
+    draws = _annotations(review, DRAW)
     if not draws:
         raise IntegrityError("no_draw", f"{filled[0][0]} is filled, but no draw is recorded.")
     content, *others = (_matched(path, rows, draws) for path, rows in filled)
     if any(other != content for other in others):
         raise InvalidInput("invalid_sheet", f"{SHEET} and {WORKBOOK} differ. Keep one.")
-    if annotations(review, FILLED)[-1:] != [content]:
+    if _annotations(review, FILLED)[-1:] != [content]:
         review.ledger.annotate(review.run, FILLED, content)
 
 
-def annotations(review: Review, kind: str) -> list[JsonObject]:
-    """The contents of one kind. A reviewer's token may annotate too, but its own do not count."""
-    found = [
-        each
-        for each in review.ledger.run(review.run)["context"]["annotations"]
-        if each["kind"] == kind and _is_sample(each["content"])
-    ]
-    if any(each["actor"] != LOCAL for each in found):
-        tokens = every("tokens", review.ledger.tokens)
-        reviewers = {token["id"] for token in tokens if token["role"] == "reviewer"}
-        found = [each for each in found if each["actor"] not in reviewers]
-    return [each["content"] for each in found]
-
-
-def summary(review: Review, report: JsonObject) -> JsonObject:
+def summary(review: Review, report: JsonObject) -> Audit:
     """Every draw, and how the latest sheet of each agrees with the judge and the reviewer."""
     reviewed = {t["case"]: t["verdicts"] for t in report["trials"] if t["status"] == "valid"}
-    recorded = annotations(review, FILLED)
-    sheets = []
+    recorded = _annotations(review, FILLED)
+    sheets: list[FilledSheet] = []
     for number, sheet in {each["draw"]: each for each in recorded}.items():
         items = [
             item | {"reviewer": reviewed[item["case"]][item["answer"]][item["criterion"]]}
@@ -118,11 +134,25 @@ def summary(review: Review, report: JsonObject) -> JsonObject:
                 "items": items,
             }
         )
-    draws = [
+    draws: list[Draw] = [
         {"draw": each["draw"], "seed": each.get("seed"), "items": len(each["items"])}
-        for each in annotations(review, DRAW)
+        for each in _annotations(review, DRAW)
     ]
     return {"draws": draws, "sheets": sheets}
+
+
+def _annotations(review: Review, kind: str) -> list[JsonObject]:
+    """The contents of the run's annotations of one kind, without any by a reviewer's token."""
+    found = [
+        each
+        for each in review.ledger.run(review.run)["context"]["annotations"]
+        if each["kind"] == kind and _is_sample(each["content"])
+    ]
+    if any(each["actor"] != LOCAL for each in found):
+        tokens = every("tokens", review.ledger.tokens)
+        reviewers = {token["id"] for token in tokens if token["role"] == "reviewer"}
+        found = [each for each in found if each["actor"] not in reviewers]
+    return [each["content"] for each in found]
 
 
 def _is_sample(content: JsonObject | None) -> bool:
@@ -130,6 +160,7 @@ def _is_sample(content: JsonObject | None) -> bool:
 
 
 def _verdicts(cases: Sequence[StudyCase], key: JsonObject) -> Iterator[JsonObject]:
+    """Every verdict of the judge, under the label that `key` gives its answer."""
     for case in cases:
         labels = {(at["arm"], at["run"]): label for label, at in key.get(case.id, {}).items()}
         for run in case.eligible():
@@ -154,12 +185,13 @@ def _sheet(items: Sequence[JsonObject]) -> str:
 
 
 def _cell(text: str) -> str:
-    """A leading apostrophe keeps a spreadsheet from running the cell as a formula."""
+    """The text, behind an apostrophe if a spreadsheet would run it as a formula."""
     is_formula = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
     return f"'{text}" if is_formula else text
 
 
 def _set_aside(path: Path, number: int) -> None:
+    """Rename a file of an earlier draw, if it exists, to a name that is free."""
     kept = path.with_stem(f"{path.stem}.draw{number}")
     while os.path.lexists(kept):
         kept = kept.with_stem(f"{kept.stem}+")
@@ -172,9 +204,10 @@ def _unusable(path: Path, faults: list[Fault]) -> InvalidInput:
 
 
 def _filled_rows(path: Path) -> list[tuple[str, dict[str, str]]]:
-    # Excel's plain "CSV" is in the Windows code page. Only the notes can suffer from the guess.
-    encoding = "cp1252" if decoded(path.read_bytes()) is None else None
-    read = list(read_rows(path, _LAYOUT, None, encoding))
+    """The rows that have a verdict or a note, each with its place."""
+    # Excel's plain "CSV" is in cp1252, and these commands take no --encoding. Verdicts are ASCII.
+    is_unicode = decoded(path.read_bytes()) is not None
+    read = list(read_rows(path, _LAYOUT, None, None if is_unicode else "cp1252"))
     if faults := [row for row in read if isinstance(row, Fault)]:
         raise _unusable(path, faults)
     rows = (row for row in read if not isinstance(row, Fault))
@@ -212,7 +245,7 @@ def _items(
 
 
 def _number(cell: str) -> float | None:
-    """A column's format may turn 5 into 5.00, 5,00 or 5E+00."""
+    """An item's number, which a column's format may have turned from 5 into 5.00, 5,00 or 5E+00."""
     try:
         return float(cell.replace(",", "."))
     except ValueError:
@@ -222,7 +255,10 @@ def _number(cell: str) -> float | None:
 def _changed_column(
     cells: Mapping[str, str], item: JsonObject, drawn: Sequence[JsonObject]
 ) -> str | None:
-    """A spreadsheet rewrites a name such as 1-2 or 007, so only another drawn name is a change."""
+    """The column, if any, in which a row differs from the item that was drawn.
+
+    A spreadsheet rewrites a name such as 1-2 or 007, so only another drawn name counts.
+    """
     if cells.get("answer", "").upper() not in ("", item["answer"]):
         return "answer"
     for column in ("case", "criterion"):
