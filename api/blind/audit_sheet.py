@@ -8,14 +8,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypedDict
 
-from evidence_ledger.protocols.review.output import FAIL, PASS, verdict_of
+from evidence_ledger.protocols.review.output import FAIL, PASS, decoded, verdict_of
 from evidence_ledger.protocols.review.study import StudyCase
-from evidence_ledger.protocols.review.text import decoded
 from evidence_ledger.records.errors import Fault, IntegrityError, InvalidInput, quoted
 from evidence_ledger.records.events import LOCAL
+from evidence_ledger.records.interface import every
 from evidence_ledger.records.strict_json import JsonObject
 
-from ..client.connection import every
 from ..files.columns import Layout
 from ..files.new_files import write_new
 from ..files.tables import read_rows

@@ -9,7 +9,7 @@ from hashlib import sha256
 
 from evidence_ledger.protocols.review.reviewers import Reviewer
 from evidence_ledger.protocols.review.study import StudyCase, stops
-from evidence_ledger.protocols.suites import build_suite
+from evidence_ledger.protocols.suite_checks import build_suite
 from evidence_ledger.records.errors import Fault, InvalidInput, Refused, quoted
 from evidence_ledger.records.strict_json import JsonObject
 from evidence_ledger.records.suites import Definition, Suite

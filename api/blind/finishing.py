@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from evidence_ledger.protocols.review.flaws import Flaw
+from evidence_ledger.protocols.review.output import Flaw
 from evidence_ledger.protocols.review.reviewers import Reviewer
 from evidence_ledger.records import limits
 from evidence_ledger.records.errors import (

@@ -8,16 +8,17 @@ from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 
-from evidence_ledger.protocols.review import effect
+from evidence_ledger.protocols.review import study
 from evidence_ledger.protocols.review.reviewers import Reviewer
 from evidence_ledger.protocols.review.study import ARMS, exclusions
 from evidence_ledger.records.errors import IntegrityError, InvalidInput, NotFound, Refused
 from evidence_ledger.records.events import Event, EventType
+from evidence_ledger.records.interface import Connection
 from evidence_ledger.records.strict_json import JsonObject
 from evidence_ledger.service.folder import read_checkpoint
 from evidence_ledger.service.ledger import Ledger
 
-from ..client.connection import Connection, connect, require_unused
+from ..client.connection import connect, require_unused
 from ..files.new_files import write_new
 from . import audit_sheet, blinding, manifest
 from .blinding import PACKETS, Blinded, Terms
@@ -97,7 +98,7 @@ def automated(folder: Path) -> JsonObject:
     require_no_marker(folder)
     results = read_results(folder, keep_traces=True)
     stops = blinding.stop_faults(results.cases)
-    figures = effect.automated(results.cases)
+    figures = study.automated(results.cases)
     return {
         "automated": dict.fromkeys(figures) if stops else figures,
         "exclusions": exclusions(results.cases),

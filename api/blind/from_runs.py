@@ -10,12 +10,13 @@ from pathlib import Path
 
 from evidence_ledger.protocols.review.study import ARMS, StudyCase, StudyRun
 from evidence_ledger.protocols.shared.characters import is_blank
-from evidence_ledger.protocols.suites import input_digest
+from evidence_ledger.protocols.suite_checks import input_digest
 from evidence_ledger.records.errors import Fault, InvalidInput, Refused, quoted
+from evidence_ledger.records.interface import Connection, every
 from evidence_ledger.records.strict_json import Json, JsonObject
 from evidence_ledger.records.views import RunView, TrialView
 
-from ..client.connection import Connection, every, require_unused
+from ..client.connection import require_unused
 from ..files.suite_folder import read_json_file
 from ..files.text_file import Unreadable, file_name, read_lines
 from . import blinding, finishing, folders, manifest

@@ -17,10 +17,10 @@ from evidence_ledger.protocols.review.protocol import examine
 from evidence_ledger.protocols.review.reviewers import ATTACHMENTS, Reviewer
 from evidence_ledger.records.errors import IntegrityError, InvalidInput, NotFound, Refused
 from evidence_ledger.records.events import Event, EventType
+from evidence_ledger.records.interface import Connection, every
 from evidence_ledger.records.strict_json import JsonObject
 from evidence_ledger.records.views import EventView
 
-from ..client.connection import Connection, every
 from ..files.text_file import decode
 
 _NOTE = re.compile(r"^\S+\n[0-9]+\n\S+\n\n(?:— \S+ \S+\n)+", re.MULTILINE)

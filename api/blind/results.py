@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 
+from evidence_ledger.protocols.review.output import numbered_lines
 from evidence_ledger.protocols.review.reviewers import within
 from evidence_ledger.protocols.review.study import ARMS, StudyCase, StudyRun
-from evidence_ledger.protocols.review.text import numbered_lines
 from evidence_ledger.protocols.shared.suite_values import kind
 from evidence_ledger.records import limits
 from evidence_ledger.records.errors import Fault, IntegrityError, InvalidInput, quoted

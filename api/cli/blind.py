@@ -4,7 +4,7 @@ import functools
 import secrets
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -12,15 +12,16 @@ from evidence_ledger.protocols.review.reviewers import Reviewer
 from evidence_ledger.records.events import RUN_NAME
 from evidence_ledger.records.strict_json import JsonObject
 
+from ..blind import documents, finishing, folders, from_runs, wording
+from ..blind import sample as study
+from ..blind.blinding import Terms, random_seed
+from ..blind.folders import Site
+from ..blind.recorded import Kept
+from ..files.new_files import new_folder
 from . import show_review
 from .options import Command, Place, json_option, place_options
 from .output import note, say, say_json
 from .wording import advise, counted
-
-if TYPE_CHECKING:
-    from ..blind.blinding import Terms
-    from ..blind.folders import Site
-    from ..blind.recorded import Kept
 
 _PATH = click.Path(path_type=Path)
 _STOPPED = 2
@@ -34,20 +35,16 @@ def _site_options(command: Command) -> Command:
     @place_options
     @functools.wraps(command)
     def with_site(results: Path, review: Path, place: Place, **others: Any) -> Any:
-        from ..blind.folders import Site
-
         return command(site=Site(results, review, place.folder, place.url, place.token), **others)
 
     return with_site
 
 
 def _kept_options(command: Command) -> Command:
-    @click.option("--key", metavar="VKEY", help="The key that the export printed.")
-    @click.option("--checkpoint", metavar="FILE", help="A file with the checkpoint that you kept.")
+    @click.option("--key", metavar="VKEY", help="The ledger's key, as the export printed it.")
+    @click.option("--checkpoint", metavar="FILE", help="The checkpoint that the export printed.")
     @functools.wraps(command)
     def with_kept(key: str | None, checkpoint: str | None, **others: Any) -> Any:
-        from ..blind.recorded import Kept
-
         return command(kept=Kept.given(key, checkpoint), **others)
 
     return with_kept
@@ -61,7 +58,12 @@ def _terms_options(command: Command) -> Command:
         metavar="NAME",
         help="A name that would reveal the arm, such as the plugin's. Repeatable.",
     )
-    @click.option("--seed", type=int, metavar="N", help="For the shuffle. [default: random]")
+    @click.option(
+        "--seed",
+        type=int,
+        metavar="N",
+        help="The seed that shuffles the answers. [default: random]",
+    )
     @click.option(
         "--reviewer",
         type=click.Choice([kind.value for kind in Reviewer]),
@@ -70,7 +72,7 @@ def _terms_options(command: Command) -> Command:
         help="The kind of reviewer, which the plan freezes.",
     )
     @click.option("--run", metavar="NAME", help="The review's name. [default: a random one]")
-    @click.option("--candidate", metavar="LABEL", help="Who reviews. Reviewers can see this.")
+    @click.option("--candidate", metavar="LABEL", help="A label for the reviewer, who can see it.")
     @functools.wraps(command)
     def with_terms(
         names: tuple[str, ...],
@@ -80,8 +82,6 @@ def _terms_options(command: Command) -> Command:
         candidate: str | None,
         **others: Any,
     ) -> Any:
-        from ..blind.blinding import Terms, random_seed
-
         if run is not None and not RUN_NAME.fullmatch(run):
             raise click.UsageError("--run takes 1 to 64 letters, digits, dots and dashes.")
         name = run or f"review-{secrets.token_hex(4)}"
@@ -91,7 +91,7 @@ def _terms_options(command: Command) -> Command:
     return with_terms
 
 
-def _print(found: JsonObject, as_json: bool, show: Callable[[JsonObject], None]) -> None:
+def _print(found: Any, as_json: bool, show: Callable[[Any], None]) -> None:
     (say_json if as_json else show)(found)
 
 
@@ -107,13 +107,12 @@ def blind() -> None:
 
 @blind.command()
 @click.argument("folder", type=_PATH, metavar="DIR")
-@click.option("--biased-judge", is_flag=True, help="No real effect, and a judge that sees one.")
+@click.option(
+    "--biased-judge", is_flag=True, help="Give the study no real effect, and a judge that sees one."
+)
 @json_option
 def sample(folder: Path, biased_judge: bool, as_json: bool) -> None:
     """Write a synthetic study, with a reviewer's outputs for it."""
-    from ..blind import sample as study
-    from ..files.new_files import new_folder
-
     with new_folder(folder):
         study.write(folder, biased_judge=biased_judge)
     results, reviewer = folder / study.RESULTS, folder / study.REVIEWER
@@ -131,9 +130,7 @@ def sample(folder: Path, biased_judge: bool, as_json: bool) -> None:
 @place_options
 @json_option
 def automated(results: Path, place: Place, as_json: bool) -> int:
-    """Copy the traces into RESULTS, and report the automated scores. It records nothing."""
-    from ..blind import folders
-
+    """Copy the traces into RESULTS and report the automated scores, recording nothing."""
     found = folders.automated(results)
     _print(found, as_json, show_review.show_automated)
     for stop in found["stop_rule"]:
@@ -145,13 +142,11 @@ def automated(results: Path, place: Place, as_json: bool) -> int:
 @_site_options
 @_terms_options
 @json_option
-def export(site: "Site", terms: "Terms", as_json: bool) -> None:
-    """Write blinded packets into a new REVIEW, and freeze the plan.
+def export(site: Site, terms: Terms, as_json: bool) -> None:
+    """Write blinded packets from RESULTS into a new REVIEW, and freeze the plan.
 
     Without --ledger or --url, the review gets a ledger of its own under REVIEW/key.
     """
-    from ..blind import folders
-
     _print(folders.export(site, terms), as_json, show_review.show_frozen)
     note(f"Give the reviewer {site.review / 'packets'}, and nothing from {site.review / 'key'}.")
 
@@ -160,10 +155,8 @@ def export(site: "Site", terms: "Terms", as_json: bool) -> None:
 @_site_options
 @_kept_options
 @json_option
-def verify(site: "Site", kept: "Kept", as_json: bool) -> None:
-    """Check that the evidence is as it was exported. It writes nothing."""
-    from ..blind import folders, wording
-
+def verify(site: Site, kept: Kept, as_json: bool) -> None:
+    """Check that the evidence is as it was exported, writing nothing."""
     with folders.verified(site, kept, read_only=True) as found:
         run, state = found.review.run, found.review.view["state"]
     files = len(found.manifest.results) + len(found.manifest.review)
@@ -171,24 +164,24 @@ def verify(site: "Site", kept: "Kept", as_json: bool) -> None:
         say_json({"run": run, "state": state, "files": files, **found.anchoring})
         return
     say(f"Review {run} ({state}): all {files} files are as they were exported.")
-    say(wording.anchoring(found.anchoring))
+    say(wording.anchoring({**found.anchoring}))
 
 
 @blind.command("audit-sample")
 @_site_options
-@click.option("--seed", type=int, metavar="N", help="For the draw. [default: random]")
+@click.option(
+    "--seed", type=int, metavar="N", help="The seed that draws the sample. [default: random]"
+)
 @_kept_options
 @json_option
-def audit_sample(site: "Site", seed: int | None, kept: "Kept", as_json: bool) -> None:
+def audit_sample(site: Site, seed: int | None, kept: Kept, as_json: bool) -> None:
     """Draw up to 15 judge-PASS and 15 judge-FAIL verdicts for a person to check."""
-    from ..blind import folders, wording
-
     drawn = folders.audit_sample(site, kept, seed)
     if as_json:
         say_json(drawn)
         return
     say(f"Draw {drawn['draw']} is recorded: {counted(drawn['items'], 'item')} in {drawn['sheet']}.")
-    say(wording.anchoring(drawn))
+    say(wording.anchoring({**drawn}))
     note("Read each answer in its packet, and fill in PASS or FAIL. blind review reads the sheet.")
 
 
@@ -196,14 +189,12 @@ def audit_sample(site: "Site", seed: int | None, kept: "Kept", as_json: bool) ->
 @_site_options
 @_kept_options
 @json_option
-def review_(site: "Site", kept: "Kept", as_json: bool) -> None:
+def review_(site: Site, kept: Kept, as_json: bool) -> None:
     """Record the reviewer's outputs, and report once every packet has a valid one.
 
     It reads REVIEW/outputs/CASE.jsonl and REVIEW/transcripts/CASE.stream.jsonl. After an
     invalid output a packet may be reviewed once more; a second one ends the review.
     """
-    from ..blind import finishing, folders
-
     with folders.still_open(site, kept) as found:
         report = finishing.finish(found.review, found.anchoring, finishing.Inbox(site.review))
     _show_report(report, as_json, site.review)
@@ -211,13 +202,16 @@ def review_(site: "Site", kept: "Kept", as_json: bool) -> None:
 
 @blind.command()
 @_site_options
-@click.option("--without-result", "reason", metavar="REASON", help="Close an unfinished review.")
+@click.option(
+    "--without-result",
+    "reason",
+    metavar="REASON",
+    help="Close a review that has no report, and say why.",
+)
 @_kept_options
 @json_option
-def close(site: "Site", reason: str | None, kept: "Kept", as_json: bool) -> None:
+def close(site: Site, reason: str | None, kept: Kept, as_json: bool) -> None:
     """Close a review for good, and write CLOSURE.md and CLOSURE.sha256 in both folders."""
-    from ..blind import folders
-
     closed = folders.close(site, kept, reason)
     if not as_json:
         say(f"Review {closed['run']} is closed.")
@@ -227,7 +221,9 @@ def close(site: "Site", reason: str | None, kept: "Kept", as_json: bool) -> None
 @blind.command()
 @click.argument("with_run", metavar="WITH")
 @click.argument("without_run", metavar="WITHOUT")
-@click.option("--rubric", type=_PATH, required=True, metavar="FILE", help="Markdown or JSON.")
+@click.option(
+    "--rubric", type=_PATH, required=True, metavar="FILE", help="The criteria, in Markdown or JSON."
+)
 @click.option("--folder", type=_PATH, metavar="DIR", help="A new folder for the packets.")
 @_terms_options
 @place_options
@@ -237,17 +233,15 @@ def build(
     without_run: str,
     rubric: Path,
     folder: Path | None,
-    terms: "Terms",
+    terms: Terms,
     place: Place,
     as_json: bool,
 ) -> None:
-    """Build a review from two sealed runs, of decisions or of free-text answers.
+    """Build a review from the sealed runs WITH and WITHOUT, of decisions or free-text answers.
 
     The rubric has a "## name" heading above each criterion. A decision run that is
     only sealed is scored first, since its agreement is the automated score.
     """
-    from ..blind import from_runs
-
     if terms.reviewer is Reviewer.TRANSCRIPT and folder is None:
         raise click.UsageError("Give --folder DIR for the packets, or another --reviewer.")
     criteria = from_runs.read_rubric(rubric)
@@ -274,18 +268,14 @@ def build(
 @_kept_options
 @place_options
 @json_option
-def finish(run: str, folder: Path | None, kept: "Kept", place: Place, as_json: bool) -> None:
+def finish(run: str, folder: Path | None, kept: Kept, place: Place, as_json: bool) -> None:
     """Seal and report a built review, once every packet has a valid output."""
-    from ..blind import from_runs
-
     with place.open() as ledger:
         report = from_runs.finish(ledger, run, kept, folder)
     _show_report(report, as_json, folder)
 
 
 def _show_report(report: JsonObject, as_json: bool, folder: Path | None) -> None:
-    from ..blind.documents import ANALYSIS, VALIDATION
-
     _print(report, as_json, show_review.show_finished)
     if folder:
-        note(f"Wrote {folder / ANALYSIS} and {folder / VALIDATION}.")
+        note(f"Wrote {folder / documents.ANALYSIS} and {folder / documents.VALIDATION}.")

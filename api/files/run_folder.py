@@ -17,9 +17,9 @@ from pathlib import Path
 from evidence_ledger.records import limits, strict_json
 from evidence_ledger.records.errors import Fault, IntegrityError, InvalidInput, quoted
 from evidence_ledger.records.events import TRIAL_ID
+from evidence_ledger.records.interface import Connection, every
 from evidence_ledger.records.views import RunView, TrialPage
 
-from ..client.connection import Connection, every
 from .long_json import object_lines
 from .response_file import ResponseRow
 

@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from evidence_ledger.protocols.suite_definition import MANIFEST, PROMPT, SCHEMA
-from evidence_ledger.protocols.suites import CASE_KEYS, build_suite
+from evidence_ledger.protocols.suite_checks import CASE_KEYS, MANIFEST, PROMPT, SCHEMA, build_suite
 from evidence_ledger.records import limits, strict_json
 from evidence_ledger.records.errors import Fault, InvalidInput, quoted
 from evidence_ledger.records.strict_json import Json, JsonError, JsonObject

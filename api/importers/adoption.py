@@ -5,16 +5,15 @@ from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 
-from evidence_ledger.protocols.graded.grades import number
-from evidence_ledger.protocols.graded.protocol import RESULT
+from evidence_ledger.protocols.graded.protocol import RESULT, number
 from evidence_ledger.records import limits
 from evidence_ledger.records.errors import InvalidInput, Refused, quoted
+from evidence_ledger.records.interface import Connection
 from evidence_ledger.records.runs import Submission
 from evidence_ledger.records.strict_json import Json, JsonObject
 from evidence_ledger.records.views import RunView
 from evidence_ledger.runs.planning import stored_form
 
-from ..client.connection import Connection
 from ..files.json_rows import BLANK
 from ..files.text_file import decode, other_format
 from . import graded_runs, inspect_log, lm_eval, promptfoo

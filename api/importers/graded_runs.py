@@ -5,19 +5,18 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from hashlib import sha256
 
-from evidence_ledger.protocols.graded.grades import SCORES
-from evidence_ledger.protocols.graded.protocol import PROTOCOL, RESULT
+from evidence_ledger.protocols.graded.protocol import PROTOCOL, RESULT, SCORES
 from evidence_ledger.protocols.shared import suite_values
-from evidence_ledger.protocols.suites import build_suite
+from evidence_ledger.protocols.suite_checks import build_suite
 from evidence_ledger.records import limits, strict_json
 from evidence_ledger.records.errors import NotFound, Refused, quoted
+from evidence_ledger.records.interface import Connection, every
 from evidence_ledger.records.runs import Cause, Submission
 from evidence_ledger.records.strict_json import Json, JsonObject
 from evidence_ledger.records.suites import Definition, Suite
 from evidence_ledger.records.views import RunView
 from evidence_ledger.runs import planning
 
-from ..client.connection import Connection, every
 from .harness_log import Choices, Design, Failure, PlannedCase, Sample, label
 
 _PROMPT = "The harness prompts the model and grades its responses. The ledger does neither.\n"

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import Path
 
-from evidence_ledger.protocols.graded.grades import LARGEST
-from evidence_ledger.protocols.shared.ratios import rounded
+from evidence_ledger.protocols.graded.protocol import LARGEST
+from evidence_ledger.protocols.shared.shares import rounded
 from evidence_ledger.records import limits
 from evidence_ledger.records.errors import InvalidInput, quoted
 from evidence_ledger.records.runs import Cause

@@ -14,13 +14,14 @@ from typing import Any
 
 from inspect_ai import Task
 
-from evidence_ledger.protocols.graded.grades import selected
+from evidence_ledger.protocols.graded.protocol import selected
 from evidence_ledger.records.errors import InvalidInput, LedgerError, Refused, quoted
 from evidence_ledger.records.events import RUN_NAME
+from evidence_ledger.records.interface import Connection
 from evidence_ledger.records.strict_json import Json, JsonObject
 
 from ..cli.show_graded import figures
-from ..client.connection import Connection, connect
+from ..client.connection import connect
 from ..render.wording import counted, inert
 from . import inspect_log
 from .graded_runs import LiveRun, Plan, find_run

@@ -6,7 +6,7 @@ Inspect itself is not needed.
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
-from evidence_ledger.protocols.graded.grades import number, selected
+from evidence_ledger.protocols.graded.protocol import number, selected
 from evidence_ledger.protocols.shared.suite_values import kind
 from evidence_ledger.records.errors import quoted
 from evidence_ledger.records.runs import Cause

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from evidence_ledger.protocols.graded.grades import number
+from evidence_ledger.protocols.graded.protocol import number
 from evidence_ledger.records.errors import InvalidInput, quoted
 from evidence_ledger.records.strict_json import Json
 

@@ -11,10 +11,10 @@ from typing import IO, Generic, TypeVar
 
 from evidence_ledger.records import limits
 from evidence_ledger.records.errors import Fault, InvalidInput, Refused, quoted
+from evidence_ledger.records.interface import Connection
 from evidence_ledger.records.runs import FREE_CAUSES, Reason, Submission
 from evidence_ledger.records.views import LineOutcome, RunView
 
-from ..client.connection import Connection
 from ..files.response_file import FailedRow, ResponseRow
 
 CHUNK_ROWS = 5_000

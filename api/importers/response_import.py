@@ -23,10 +23,10 @@ from evidence_ledger.records.errors import (
     quoted,
 )
 from evidence_ledger.records.events import EventType
+from evidence_ledger.records.interface import Connection, every
 from evidence_ledger.records.runs import Via
 from evidence_ledger.records.views import LineOutcome
 
-from ..client.connection import Connection, every
 from ..files import run_folder
 from ..files.response_file import FailedRow, ResponseRow
 from .response_check import Check, Row, Waiting, submission

@@ -6,7 +6,7 @@ import openpyxl
 import pytest
 
 from evidence_ledger.api.files.suite_folder import read_json_file, read_suite
-from evidence_ledger.protocols.suites import as_json
+from evidence_ledger.protocols.suite_checks import as_json
 from evidence_ledger.records.errors import InvalidInput
 
 MANIFEST = """{
