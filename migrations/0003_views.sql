@@ -1,4 +1,4 @@
--- Views for reporting tools. docs/reporting.md promises their columns, unlike those of any table.
+-- Views for reporting tools. The manual promises their columns, unlike those of any table.
 -- They use only what SQLite 3.38 has built in, so any client can read them.
 
 CREATE VIEW report_runs AS

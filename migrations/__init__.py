@@ -1,4 +1,4 @@
-"""Numbered, forward-only changes to the database. A released file is never edited."""
+"""Numbered, forward-only changes to the database. A released statement never changes."""
 
 from functools import cache
 from importlib import resources

@@ -1,13 +1,11 @@
-"""Verifying a ledger folder: replay, and then the database around the log. Nothing is written."""
+"""Verifying a ledger in place: replay, and then the store around the log. Nothing is written."""
 
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, suppress
 from itertools import chain
 from os import PathLike
 from pathlib import Path
 
-from .. import migrations
 from ..audit import bundle
 from ..audit.anchors import Anchor
 from ..audit.verdict import Failure, Verdict, counted
@@ -17,12 +15,11 @@ from ..chain.blobs import SALT_BYTES, Blobs
 from ..chain.checkpoints import Checkpoint
 from ..chain.notes import VerifierKey
 from ..records import limits
-from ..records.errors import IntegrityError, LedgerError, NotFound, Unavailable, quoted
+from ..records.errors import IntegrityError, LedgerError, Unavailable, quoted
 from ..records.events import Event
-from ..store import schema
-from ..store.database import DATABASE, Snapshot, Store
-from ..store.log import Log, damaged
-from . import folder, rebuilding
+from ..store.contract import Log, Session, Store, damaged, newer
+from ..store.disk import KeyFile
+from . import history, opening
 
 _KEPT_IN_MEMORY = 16
 
@@ -34,51 +31,34 @@ def verify_ledger(
     checkpoints: Iterable[Anchor] = (),
     receipts: Receipts | None = None,
 ) -> Verdict:
-    where = Path(path)
+    """Verify a ledger as a bundle is verified, and compare its projections with a rebuild."""
     trusted = None if key is None else VerifierKey.parse(key)
+    store, key_file = opening.open_untouched(Path(path))
     verdict = Verdict()
     try:
-        with closing(_unmigrated(where)) as store, ExitStack() as reading:
-            # Under the lock, the checkpoint file and the view are of the same moment.
+        with closing(store), ExitStack() as reading:
+            # Under the lock, the checkpoint and the view are of the same moment.
             with ExitStack() as moment:
-                if (where / "lock").exists():
-                    with suppress(Unavailable):
-                        moment.enter_context(store.locked())
-                note = folder.read_checkpoint(where)
-                snapshot = reading.enter_context(store.read())
-                ahead = snapshot.migrations_applied() - len(migrations.scripts())
+                with suppress(Unavailable):
+                    moment.enter_context(store.paused())
+                note = store.checkpoint()
+                session = reading.enter_context(store.read())
+                ahead = session.migrations_ahead()
             if ahead > 0:
-                _require_readable(store, snapshot.log)
-            source = FolderSource(snapshot.log, note)
+                _require_readable(store)
+            source = LogSource(session.log, note)
             verdict = verify(source, trusted, checkpoints, receipts)
-            _check_database(snapshot, verdict, is_current=not ahead)
+            _check_store(session, verdict, is_current=not ahead)
             if not verdict.failures:
-                _check_coverage(where, source.note, verdict)
+                _check_coverage(key_file, source.note, verdict)
     except IntegrityError as error:
         verdict.failures.append(Failure(None, error.code, error.message))
-    except UnicodeDecodeError:
-        # The driver fails so when SQLite's complaint quotes a damaged schema.
-        verdict.failures.append(Failure(None, "damaged_page", "The database's schema is damaged."))
     return verdict
 
 
-def _unmigrated(where: Path) -> Store:
-    """Opening a ledger in the usual way may migrate it, or refuse before its log is read."""
-    if not (where / DATABASE).is_file():
-        raise NotFound("no_ledger", f"There is no ledger in {where}.")
-    return Store(where, folder.WAIT_SECONDS)
+class LogSource:
+    """A store's log, as the `Source` of a verification."""
 
-
-def _require_readable(store: Store, log: Log) -> None:
-    try:
-        with store.translating():
-            log.last()
-            log.count_blobs()
-    except IntegrityError:
-        raise schema.newer() from None
-
-
-class FolderSource:
     is_live = True
 
     def __init__(self, log: Log, note: str) -> None:
@@ -91,40 +71,31 @@ class FolderSource:
             self.note = None
 
     def events(self) -> Iterator[bytes]:
-        """The columns beside an event's bytes are checked once those bytes have passed."""
+        """What is stored beside an event's bytes is checked once those bytes have passed."""
         tree = merkle.Frontier()
-        for row in self._log.rows():
-            if not (row.subtrees and row.body) or row.subtrees[:32] != merkle.leaf_hash(row.body):
+        for entry in self._log.entries():
+            if entry.hash != merkle.leaf_hash(entry.body):
                 raise IntegrityError("wrong_hash", "Its bytes do not match its stored hash.")
-            seq, fields = tree.size, events.parse(row.body)
-            subtrees = b"".join(tree.append(row.subtrees[:32]))
-            stored = (row.seq, row.type, row.run, row.subtrees)
-            expected = (seq, fields.get("type"), fields.get("run"), subtrees)
-            if fields.get("seq") == seq and stored != expected:
+            seq, fields = tree.size, events.parse(entry.body)
+            subtrees = b"".join(tree.append(entry.hash))
+            expected = (seq, fields.get("type"), fields.get("run"), subtrees, entry.body)
+            if fields.get("seq") == seq and entry != expected:
                 raise IntegrityError("wrong_row", "Its row, or its part of the tree, was changed.")
-            yield row.body
+            yield entry.body
 
     def reaching_back(self) -> Iterator[bytes]:
-        return (row.body for row in chain(*map(self._log.mentioning, bundle.REACHING_BACK)))
+        return (entry.body for entry in chain(*map(self._log.mentioning, bundle.REACHING_BACK)))
 
     def blobs_of(self, event: Event) -> Blobs:
-        log = self._log
-        ids = [each for each in bundle.blob_order(event) if each in log]
-        self._held += len(ids)
-        if len(ids) <= _KEPT_IN_MEMORY:
-            return {each: self._blob(each) for each in ids}
+        found, ids = {}, bundle.blob_order(event)
         for each in ids:
-            self._blob(each)
-        return log
-
-    def _blob(self, blob_id: str) -> bytes:
-        try:
-            blob = self._log[blob_id]
-        except TypeError:
-            blob = b""
-        if not SALT_BYTES <= len(blob) <= SALT_BYTES + limits.BLOB_BYTES:
-            raise damaged(f"blob {blob_id} has an impossible length")
-        return blob
+            if (blob := self._log.get(each)) is not None:
+                if not SALT_BYTES <= len(blob) <= SALT_BYTES + limits.BLOB_BYTES:
+                    raise damaged(f"blob {each} has an impossible length")
+                self._held += 1
+                if len(ids) <= _KEPT_IN_MEMORY:
+                    found[each] = blob
+        return found or self._log
 
     def finish(self, first_gap: int | None) -> tuple[int | None, str] | None:
         stored = self._log.count_blobs()
@@ -133,12 +104,25 @@ class FolderSource:
         return None, f"The database has {counted(stored, 'blob')}, but events name {self._held:,}."
 
 
-def _check_database(snapshot: Snapshot, verdict: Verdict, is_current: bool) -> None:
+def _require_readable(store: Store) -> None:
+    """A later schema whose log this version cannot read is no sign of damage."""
+    try:
+        with store.read() as session:
+            session.log.last()
+            session.log.count_blobs()
+    except IntegrityError:
+        raise newer() from None
+
+
+def _check_store(session: Session, verdict: Verdict, is_current: bool) -> None:
+    def fail(code: str, message: str) -> None:
+        verdict.failures.append(Failure(None, code, message))
+
     replayed = not verdict.failures
-    found = [("damaged_page", f"The database is damaged: {p}") for p in snapshot.damaged_pages()]
-    if is_current and (altered := ", ".join(map(quoted, snapshot.altered_guards()))):
-        found.append(("guards_altered", f"Triggers were dropped, added or changed: {altered}."))
-    verdict.failures += [Failure(None, *each) for each in found]
+    for fault in session.physical_faults():
+        fail("damaged_page", f"The database is damaged: {fault}")
+    if is_current and (altered := ", ".join(map(quoted, session.altered_guards()))):
+        fail("guards_altered", f"Triggers were dropped, added or changed: {altered}.")
     if not replayed:
         return
     if not (is_current and verdict.all_known):
@@ -147,43 +131,25 @@ def _check_database(snapshot: Snapshot, verdict: Verdict, is_current: bool) -> N
             "rebuild."
         )
         return
-    differences = _differences(snapshot)
-    for difference in differences:
-        why = (
-            f"A projection is not what the events give: {difference}. Run: evidence-ledger rebuild"
-        )
-        verdict.failures.append(Failure(None, "wrong_projection", why))
+    differences = session.differences(lambda empty: history.project(session.log, empty))
+    for each in differences:
+        why = f"A projection is not what the events give: {each}. Run: evidence-ledger rebuild"
+        fail("wrong_projection", why)
     if not differences:
         verdict.confirmed.append("projections: equal to a rebuild")
 
 
-def _differences(snapshot: Snapshot) -> list[str]:
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        closing(folder.create_store(Path(scratch))) as store,
-        store.locked(),
-        store.write() as rebuilt,
-    ):
-        rebuilding.project(snapshot.log, rebuilt.state)
-        return list(snapshot.differences(rebuilt))
-
-
-def _check_coverage(where: Path, note: str | None, verdict: Verdict) -> None:
-    """A crash between a commit and its signature leaves events that the next write signs."""
+def _check_coverage(key_file: KeyFile, note: str | None, verdict: Verdict) -> None:
+    """Mention events that no checkpoint covers, as a crash before a signature leaves them."""
     if note is None:
         verdict.unchecked.append(
             "The checkpoint file is absent or torn, so no signature was checked. "
             "To write it again: evidence-ledger checkpoint"
         )
     elif unsigned := verdict.events - Checkpoint.unverified(note).size:
-        remarks = verdict.notes if _holds_key(where, verdict.vkey) else verdict.unchecked
+        # Anyone could add events, so they are harmless only beside the true key.
+        remarks = verdict.unchecked
+        with suppress(LedgerError, OSError):
+            key_file.signer(VerifierKey.parse(verdict.vkey or ""))
+            remarks = verdict.notes
         remarks.append(f"No checkpoint covers the last {counted(unsigned, 'event')} yet.")
-
-
-def _holds_key(where: Path, vkey: str | None) -> bool:
-    """Anyone could add events, and beside them some file that is merely named like the key."""
-    try:
-        folder.read_signer(where, VerifierKey.parse(vkey or ""))
-    except (LedgerError, OSError):
-        return False
-    return True

@@ -1,4 +1,4 @@
-"""Copying a ledger that is in use, and bringing one back without forking its log."""
+"""Copying a ledger folder that is in use, and bringing one back without forking its log."""
 
 import fcntl
 import os
@@ -8,22 +8,18 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import NamedTuple
 
 from ..audit.anchors import Anchor
 from ..audit.bundle import blob_order
-from ..chain import merkle
 from ..chain.checkpoints import Checkpoint
 from ..chain.notes import VerifierKey
 from ..records.errors import IntegrityError, InvalidInput, Refused
-from ..records.events import EventType
-from ..store import lock
-from ..store.database import DATABASE, Store
-from ..store.log import Log, damaged
-from . import folder
+from ..store import disk
+from ..store.sqlite.database import CHECKPOINT, DATABASE, DATABASE_FILES, SqliteStore
+from . import history
+from .opening import KEY, LEDGER_FILES, open_storage
+from .transaction import Storage
 
-_DATABASE_FILES = (DATABASE, f"{DATABASE}-wal", f"{DATABASE}-shm", f"{DATABASE}-journal")
-_OWN_FILES = (*_DATABASE_FILES, folder.KEY, folder.CHECKPOINT, "lock", "lost+found")
 _SCRATCH = ".copying-"
 _SET_ASIDE = "replaced-"
 
@@ -36,142 +32,110 @@ class BackedUp:
 
 
 @dataclass(frozen=True, slots=True)
-class Restored:
-    events: int
-    vkey: str
-    has_key: bool
+class Restored(BackedUp):
     signed_events: int
     """The size of the last checkpoint that is known."""
     is_behind: bool
+    """Whether the backup fails to extend that checkpoint, so that it will not sign again."""
     was_compared: bool
     """Whether any checkpoint was known but the backup's own."""
     set_aside: Path | None
-
-
-class _Copy(NamedTuple):
-    note: str
-    size: int
-    redacted_but_held: int
+    """The folder that holds the files which were replaced."""
 
 
 def back_up(source: Path, destination: Path, *, with_key: bool = True) -> BackedUp:
-    """The database appears last, so a folder that has one is a whole backup."""
-    store, key = folder.open_guarded(source, folder.WAIT_SECONDS, repairing=False)
-    with closing(store), _new_folder(destination), _scratch(destination) as scratch:
-        note, size, _ = _copy(store, key, scratch)
-        has_key = with_key and (source / folder.KEY).exists()
-        with store.translating():
-            if has_key:
-                folder.write_new(scratch / folder.KEY, (source / folder.KEY).read_bytes(), 0o600)
-            folder.write_new(scratch / folder.CHECKPOINT, note.encode(), 0o644)
-            for name in (*[folder.KEY] * has_key, folder.CHECKPOINT, DATABASE):
-                _move(scratch / name, destination / name)
-            folder.sync(destination)
-    return BackedUp(size, str(key), has_key)
+    """Copy a ledger to a new folder. The database appears last, so one that has it is whole."""
+    storage = open_storage(source)
+    with closing(storage.store), _scratch_in(destination, is_new=True) as scratch:
+        note, size, _ = _copy(source, storage, scratch)
+        has_key = with_key and storage.key_file.exists()
+        with disk.StorageErrors():
+            for name in _complete(scratch, note, source if has_key else None):
+                disk.move(scratch / name, destination / name)
+            disk.sync(destination)
+    return BackedUp(size, str(storage.key), has_key)
 
 
 def restore(backup: Path, where: Path, checkpoints: Sequence[Anchor] = ()) -> Restored:
-    """What `where` holds is set aside, and its last checkpoint is kept, so that nothing forks."""
-    store, key = folder.open_guarded(backup, folder.WAIT_SECONDS, repairing=False)
-    with closing(store), ExitStack() as stack:
+    """Put a backup in `where`. Its old files are set aside, and its last checkpoint is kept."""
+    storage = open_storage(backup)
+    key, key_file, target = storage.key, disk.KeyFile(where / KEY), SqliteStore(where)
+    with closing(storage.store), ExitStack() as stack:
         if where.exists() and where.samefile(backup):
             raise InvalidInput("invalid_field", "A backup cannot be restored onto itself.")
         known = [_signed_by(key, anchor) for anchor in checkpoints]
-        if where.is_dir() and any(where.iterdir()):
-            _require_ledger_folder(where)
-        else:
-            stack.enter_context(_new_folder(where))
-        scratch = stack.enter_context(_scratch(where))
-        own, size, redacted_but_held = _copy(store, key, scratch)
-        if redacted_but_held:
+        names = os.listdir(where) if where.is_dir() else []
+        if names and not any(map(_belongs_to_a_ledger, names)):
+            raise InvalidInput("output_exists", f"{where} is neither empty nor a ledger's folder.")
+        scratch = stack.enter_context(_scratch_in(where, is_new=not names))
+        own, size, holds_redacted = _copy(backup, storage, scratch)
+        if holds_redacted:
             raise Refused(
                 "holds_redacted",
                 f"{backup} still holds blobs that were redacted, and would bring them back. "
                 f"Restore from a clean copy: evidence-ledger mirror CLEAN --ledger {backup} "
                 f"--key {key}",
             )
-        stack.enter_context(store.translating())
-        stack.enter_context(lock.locked(where / "lock", folder.WAIT_SECONDS))
-        known += _last_checkpoint(where, key, is_needed=not known)
-        note, is_behind = _newest(scratch, [own, *known])
-        folder.write_new(scratch / folder.CHECKPOINT, note.encode(), 0o644)
-        brought = [folder.CHECKPOINT, DATABASE]
-        if (backup / folder.KEY).exists() and not _holds_key(where, key):
-            folder.write_new(scratch / folder.KEY, (backup / folder.KEY).read_bytes(), 0o600)
-            brought.insert(1, folder.KEY)
+        stack.enter_context(target.locked())
+        known += _last_checkpoint(target, key, is_needed=not known)
+        is_behind, signed, note = _newest(scratch, [own, *known])
+        needs_key = storage.key_file.exists() and not key_file.holds(key)
+        brought = _complete(scratch, note, backup if needs_key else None)
         with _unused(where):
             aside = _swap(where, scratch, brought)
-    signed = Checkpoint.unverified(note).size
-    return Restored(size, str(key), _holds_key(where, key), signed, is_behind, bool(known), aside)
+    return Restored(size, str(key), key_file.holds(key), signed, is_behind, bool(known), aside)
 
 
-def _copy(store: Store, key: VerifierKey, scratch: Path) -> _Copy:
-    """A checked copy of the database, in `scratch`."""
-    source = store.folder
-    has_key = (source / folder.KEY).exists()
-    with ExitStack() as locked:
-        if (source / "lock").exists():
-            locked.enter_context(store.locked())
-        note = folder.read_checkpoint(source) if has_key else folder.last_signed(store, key)
+def _copy(source: Path, storage: Storage, scratch: Path) -> tuple[str, int, bool]:
+    """Copy and check the database. Returns its checkpoint, size, and if redacted blobs remain."""
+    key, has_key = storage.key, storage.key_file.exists()
+    with ExitStack() as paused:
+        paused.enter_context(storage.store.paused())
+        note = storage.store.checkpoint() if has_key else storage.last_signed()
         if has_key:
             # Writers may go on, since the copy can be signed wherever it ends.
-            locked.close()
-        store.copy_to(scratch)
-    with closing(Store(scratch, folder.WAIT_SECONDS)) as copy, copy.read() as snapshot:
-        tree, held = _checked(snapshot.log)
-        signed = None
+            paused.close()
+        SqliteStore(source).copy_to(scratch)
+    with closing(SqliteStore(scratch)) as copy, copy.read() as session:
+        log, holds_redacted, signed = session.log, False, None
+        for event, _ in history.checked_events(log):
+            for blob_id in blob_order(event):
+                log.get(blob_id)  # Reading a blob checks it against its id.
+            holds_redacted |= any(each in log for each in history.erased_by(event))
+        tree = history.frontier(log)
         with suppress(IntegrityError):
             signed = Checkpoint.verified(note, key)
-        if signed and not _extends(snapshot.log, signed):
+        if signed and not history.extends(log, signed):
             raise IntegrityError(
                 "behind_checkpoint",
                 f"{source} has {tree.size:,} events, which do not extend the {signed.size:,} "
                 "that its checkpoint signed, so it was not copied. Check it with: "
                 "evidence-ledger verify",
             )
-    with store.translating():
-        (scratch / DATABASE).chmod(0o600)
-        folder.sync(scratch / DATABASE)
         if has_key:
-            note = folder.read_signer(source, key).sign(
-                Checkpoint(key.name, tree.size, tree.root()).text
-            )
-    return _Copy(note, tree.size, held)
+            signer = storage.key_file.signer(key)
+            note = signer.sign(Checkpoint(key.name, tree.size, tree.root()).text)
+    return note, tree.size, holds_redacted
 
 
-def _checked(log: Log) -> tuple[merkle.Frontier, int]:
-    """The tree, and how many redacted blobs remain. A copy of damage would pass for a backup."""
-    tree, held = merkle.Frontier(), 0
-    absent: dict[str, int] = {}
-    for row in log.rows():
-        event = row.event()
-        if row.seq != tree.size or b"".join(tree.append(row.subtrees[:32])) != row.subtrees:
-            raise damaged(f"event {row.seq} does not follow the one before it")
-        for blob_id in blob_order(event):
-            if blob_id in log:
-                log[blob_id]  # Reading a blob checks it against its id.
-            else:
-                absent[blob_id] = row.seq
-        for erased in event.data["blobs"] if event.type == EventType.BLOB_REDACTED else ():
-            held += absent.pop(erased, None) is None
-    if absent:
-        raise damaged(f"a blob of event {min(absent.values())} is absent, and was not redacted")
-    return tree, held
+def _complete(scratch: Path, note: str, key_from: Path | None) -> list[str]:
+    """Put the checkpoint and the key beside a copied database. Returns the order to move them."""
+    (scratch / DATABASE).chmod(0o600)
+    disk.sync(scratch / DATABASE)
+    disk.write_new(scratch / CHECKPOINT, note.encode())
+    if key_from is None:
+        return [CHECKPOINT, DATABASE]
+    disk.write_new(scratch / KEY, (key_from / KEY).read_bytes(), 0o600)
+    return [CHECKPOINT, KEY, DATABASE]
 
 
-def _extends(log: Log, signed: Checkpoint) -> bool:
-    return signed.size <= log.size() and merkle.root(signed.size, log.node) == signed.root
-
-
-def _newest(scratch: Path, notes: list[str]) -> tuple[str, bool]:
-    """The checkpoint to keep, and whether the copy fails to extend it. Such a one comes first."""
-    with closing(Store(scratch, folder.WAIT_SECONDS)) as copy, copy.read() as snapshot:
-        ranked = [
-            (not _extends(snapshot.log, signed), signed.size, note)
+def _newest(scratch: Path, notes: list[str]) -> tuple[bool, int, str]:
+    """The checkpoint to keep: one that the copy is behind, if there is any, and the largest."""
+    with closing(SqliteStore(scratch)) as copy, copy.read() as session:
+        return max(
+            (not history.extends(session.log, signed), signed.size, note)
             for note, signed in zip(notes, map(Checkpoint.unverified, notes), strict=True)
-        ]
-    is_behind, _, note = max(ranked)
-    return note, is_behind
+        )
 
 
 def _signed_by(key: VerifierKey, anchor: Anchor) -> str:
@@ -185,38 +149,29 @@ def _signed_by(key: VerifierKey, anchor: Anchor) -> str:
     return anchor.note
 
 
-def _last_checkpoint(where: Path, key: VerifierKey, is_needed: bool) -> list[str]:
-    note = folder.read_checkpoint(where)
+def _last_checkpoint(target: SqliteStore, key: VerifierKey, is_needed: bool) -> list[str]:
+    """The checkpoint of the ledger that is being replaced, if it has a whole one."""
+    anchor = Anchor(target.checkpoint_location, target.checkpoint())
     try:
-        Checkpoint.unverified(note)
+        Checkpoint.unverified(anchor.note)
     except IntegrityError:
-        if is_needed and (where / DATABASE).exists():
+        if is_needed and target.exists():
             raise Refused(
                 "no_checkpoint",
-                f"{where / folder.CHECKPOINT} is absent or torn, so nothing tells whether the "
+                f"{anchor.name} is absent or torn, so nothing tells whether the "
                 "backup is behind. Give the newest one that you have with --checkpoint FILE.",
             ) from None
         return []
-    return [_signed_by(key, Anchor(str(where / folder.CHECKPOINT), note))]
+    return [_signed_by(key, anchor)]
 
 
-def _holds_key(where: Path, key: VerifierKey) -> bool:
-    try:
-        folder.read_signer(where, key)
-    except (IntegrityError, Refused):
-        return False
-    return True
-
-
-def _require_ledger_folder(where: Path) -> None:
-    names = (path.name for path in where.iterdir())
-    if not any(name in _OWN_FILES or name.startswith((_SCRATCH, _SET_ASIDE)) for name in names):
-        raise InvalidInput("output_exists", f"{where} is neither empty nor a ledger's folder.")
+def _belongs_to_a_ledger(name: str) -> bool:
+    return name in (*LEDGER_FILES, "lost+found") or name.startswith((_SCRATCH, _SET_ASIDE))
 
 
 @contextmanager
 def _unused(where: Path) -> Iterator[None]:
-    """An open connection keeps a shared lock on these files, and would write to the old ones."""
+    """Refuse while the database is open, which shows as a shared lock on its files."""
     with ExitStack() as held:
         for name in (DATABASE, f"{DATABASE}-shm"):
             with suppress(FileNotFoundError):
@@ -232,45 +187,36 @@ def _unused(where: Path) -> Iterator[None]:
 
 
 def _swap(where: Path, scratch: Path, brought: list[str]) -> Path | None:
-    """Stopped at any point, the folder has its newest checkpoint, and every old file is kept."""
-    old = [name for name in dict.fromkeys((*brought, *_DATABASE_FILES)) if (where / name).exists()]
+    """Replace a ledger's files. Cut short, it loses none, and leaves the newest checkpoint."""
+    old = [name for name in dict.fromkeys((*brought, *DATABASE_FILES)) if (where / name).exists()]
     aside = None
     if old:
         prefix = f"{_SET_ASIDE}{datetime.now(UTC):%Y%m%dT%H%M%SZ}-"
         aside = Path(tempfile.mkdtemp(prefix=prefix, dir=where))
-        if folder.CHECKPOINT in old:
-            kept = (where / folder.CHECKPOINT).read_bytes()
-            folder.write_new(aside / folder.CHECKPOINT, kept, 0o644)
-    _move(scratch / folder.CHECKPOINT, where / folder.CHECKPOINT)
-    for name in old:
-        if aside and name != folder.CHECKPOINT:
-            os.replace(where / name, aside / name)
+        if CHECKPOINT in old:
+            disk.write_new(aside / CHECKPOINT, (where / CHECKPOINT).read_bytes())
+            old.remove(CHECKPOINT)
+    disk.move(scratch / CHECKPOINT, where / CHECKPOINT)
     if aside:
-        folder.sync(aside)
+        for name in old:
+            os.replace(where / name, aside / name)
+        disk.sync(aside)
     for name in brought[1:]:
-        _move(scratch / name, where / name)
+        disk.move(scratch / name, where / name)
     return aside
 
 
-def _move(source: Path, target: Path) -> None:
-    os.replace(source, target)
-    folder.sync(target)
-
-
 @contextmanager
-def _new_folder(path: Path) -> Iterator[None]:
-    existed = path.exists()
-    folder.make_empty(path)
+def _scratch_in(folder: Path, is_new: bool) -> Iterator[Path]:
+    """A temporary folder inside `folder`. If that was made for it, a failure removes it too."""
+    existed = folder.exists()
+    if is_new:
+        disk.make_empty(folder)
     try:
-        yield
+        with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=folder) as name:
+            yield Path(name)
     except BaseException:
         if not existed:
             with suppress(OSError):
-                path.rmdir()
+                folder.rmdir()
         raise
-
-
-@contextmanager
-def _scratch(parent: Path) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=parent) as name:
-        yield Path(name)

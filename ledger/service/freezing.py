@@ -1,31 +1,46 @@
 """Registering suites and freezing plans. The long work is done before the write lock is taken."""
 
-from collections.abc import Callable, Iterator, Mapping
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
+from tempfile import SpooledTemporaryFile
 
 from ..chain import blobs
-from ..protocols import suites
+from ..protocols import registry, suite_checks
 from ..protocols.contract import Protocol
-from ..records import strict_json
+from ..records import limits, strict_json
 from ..records.errors import Fault, InvalidInput, quoted
 from ..records.runs import RegisteredSuite, Run
 from ..records.strict_json import JsonObject
 from ..records.suites import Suite
 from ..runs import contents, planning
 from ..runs.planning import Proposal
-from ..store.database import Snapshot
-from . import lookups
-from .spool import Spool
 from .submissions import attachment_fault
-from .transaction import Transaction
+from .transaction import Snapshot, Transaction
 
 _SHOWN_FAULTS = 10
 
 
+class Spool:
+    """Large contents that wait for the write lock in a temporary file, and not in memory.
+
+    They can be read again, since a command is repeated when another in its group fails.
+    """
+
+    def __init__(self, parts: Iterable[bytes]) -> None:
+        self._file = SpooledTemporaryFile(16 * limits.MIB)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._sizes = [self._file.write(part) for part in parts]
+
+    def __iter__(self) -> Iterator[bytes]:
+        self._file.seek(0)
+        return map(self._file.read, self._sizes)
+
+
 def registration(suite: Suite) -> Callable[[Transaction], RegisteredSuite]:
     """The command that registers `suite`."""
-    suite = suites.checked(suite)
+    suite = suite_checks.checked(suite)
     definition = suite.definition
     parts = {role: Spool(each) for role, each in contents.of_suite(suite).items()}
     fingerprint = contents.fingerprint(definition, parts["cases"])
@@ -36,7 +51,7 @@ def registration(suite: Suite) -> Callable[[Transaction], RegisteredSuite]:
         if known and known.fingerprint == fingerprint:
             return known
         draft = planning.register(state, definition.protocol, len(suite.cases), definition)
-        return lookups.suite(state, transaction.record(draft, parts).hash)
+        return transaction.suite(transaction.record(draft, parts).hash)
 
     return command
 
@@ -49,8 +64,8 @@ def plan(
     random: Callable[[int], bytes],
 ) -> Callable[[Transaction], Run]:
     """The command that freezes the plan."""
-    suite = lookups.suite(snapshot.state, suite_id)
-    protocol = planning.protocol_of(suite)
+    suite = snapshot.suite(suite_id)
+    protocol = registry.require(suite.protocol)
     terms = dict(proposal.terms or {})
     if suite.definition and "intake" in suite.definition.manifest:
         terms.setdefault("intake", suite.definition.manifest["intake"])
@@ -73,12 +88,10 @@ def plan(
     count = sum(not trial.dormant for trial in trials)
 
     def command(transaction: Transaction) -> Run:
-        state = transaction.state
-        current = lookups.suite(state, suite_id)
-        transaction.record(
-            planning.freeze(state, current, proposal, protocol.version, count), parts
-        )
-        return lookups.run(state, proposal.run)
+        state, current = transaction.state, transaction.suite(suite_id)
+        draft = planning.freeze(state, current, proposal, protocol.version, count)
+        transaction.record(draft, parts)
+        return transaction.run(proposal.run)
 
     return command
 
@@ -86,15 +99,13 @@ def plan(
 def _unfit_cases(
     snapshot: Snapshot, suite: RegisteredSuite, protocol: Protocol, terms: JsonObject
 ) -> Iterator[Fault]:
-    """A plan's own rule may ask of the inputs what they lack, which would void every response."""
+    """The cases whose inputs lack what a plan's own rule asks for, which would void a response."""
     own = suite.definition
     if own is None or suite.redacted_through or terms.get("intake") == own.manifest.get("intake"):
         return
-    definition = planning.with_intake(own, terms["intake"])
+    definition = own.with_intake(terms["intake"])
     if protocol.judge(definition).needs_input:
-        log = snapshot.log
-        event = log.row(suite.seq).event()
-        inputs = blobs.lines(log, event.blobs["inputs"])
-        for case, line in zip(contents.cases_of(event, log), inputs, strict=True):
+        inputs = blobs.lines(snapshot.log, snapshot.event(suite.seq).blobs["inputs"])
+        for case, line in zip(snapshot.cases(suite), inputs, strict=True):
             for message in protocol.check_case(definition, case, strict_json.loads(line)):
                 yield Fault(f"case {quoted(case.id)}", message)

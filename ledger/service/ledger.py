@@ -14,28 +14,20 @@ from ..records.interface import Connection
 from ..records.runs import Cause, Run, Submission, Unreadable, Via
 from ..records.strict_json import JsonObject
 from ..records.suites import Suite
-from ..runs import access, context, lifecycle, planning
+from ..runs import context, lifecycle, permissions, planning
 from ..runs.contents import Contents
+from ..store.contract import WAIT_SECONDS
+from ..store.disk import StorageErrors
 from . import (
     arguments,
-    attempts,
-    creation,
-    evidence,
-    exporting,
-    findings,
-    folder,
+    commands,
     freezing,
-    judging,
-    lookups,
-    proofs,
-    rebuilding,
-    redaction,
-    remarks,
+    history,
+    opening,
     replies,
-    rescoring,
+    results,
     scoring,
     submissions,
-    tokens,
     views,
 )
 from .transaction import Environment, Transaction
@@ -52,15 +44,16 @@ class Ledger(Connection):
         self,
         path: str | PathLike[str],
         *,
-        wait: float = folder.WAIT_SECONDS,
+        wait: float = WAIT_SECONDS,
         _environment: Environment | None = None,
         _repairing: bool = False,
     ) -> None:
         """`wait` is how many seconds to wait for another writer."""
         self._environment = _environment or Environment()
-        self._store, self._key = folder.open_guarded(Path(path), wait, _repairing)
+        self._storage = opening.open_storage(Path(path), wait, _repairing)
+        self._store, self._read = self._storage.store, self._storage.read
         self._grant: Grant | None = None
-        self._writer = Writer(self._store, self._key, self._environment)
+        self._writer = Writer(self._storage, self._environment)
 
     @classmethod
     def create(
@@ -73,7 +66,7 @@ class Ledger(Connection):
     ) -> Self:
         """Make a ledger in a new or empty folder. It may name one that can no longer sign."""
         predecessor = None if succeeds is None else Path(succeeds)
-        creation.create(Path(path), origin, predecessor, _environment or Environment())
+        opening.create(Path(path), origin, predecessor, _environment or Environment())
         return cls(path, _environment=_environment)
 
     def disconnect(self) -> None:
@@ -81,12 +74,12 @@ class Ledger(Connection):
         self._store.close()
 
     def identity(self) -> shown.Identity:
-        return {"origin": self._key.name, "vkey": str(self._key)}
+        return {"origin": self._storage.key.name, "vkey": str(self._storage.key)}
 
     # Planning
 
     def register(self, suite: Suite) -> shown.SuiteView:
-        with self._store.translating():
+        with StorageErrors():
             command = freezing.registration(suite)
         return views.of_suite(self._write(command))
 
@@ -113,7 +106,7 @@ class Ledger(Connection):
         proposal = planning.Proposal(
             run, repetitions, max_attempts, timeout_seconds, retrospective, terms
         )
-        with self._store.read() as snapshot:
+        with self._read() as snapshot:
             random = self._environment.random
             command = freezing.plan(snapshot, suite, proposal, attachments or {}, random)
         self._write(command)
@@ -129,8 +122,8 @@ class Ledger(Connection):
         after: str | None = None,
         limit: int = limits.PAGE_DEFAULT,
     ) -> shown.TrialPage:
-        with self._store.read() as snapshot:
-            found = lookups.run(snapshot.state, run)
+        with self._read() as snapshot:
+            found = snapshot.run(run)
             with_cases = self._may(Action.OPERATE)
             return views.trials(snapshot, found, after or "", limit, state, self._now(), with_cases)
 
@@ -143,7 +136,9 @@ class Ledger(Connection):
         resume: bool = False,
         settings: JsonObject | None = None,
     ) -> shown.AttemptView:
-        return self._write(lambda t: attempts.start(t, run, trial, worker, resume, settings))
+        return self._write(
+            lambda t: commands.start_attempt(t, run, trial, worker, resume, settings)
+        )
 
     def fail_attempt(
         self,
@@ -155,7 +150,7 @@ class Ledger(Connection):
         detail: str | None = None,
     ) -> shown.AttemptView:
         known = arguments.code(Cause, "cause", cause)
-        return self._write(lambda t: attempts.fail(t, run, trial, known, attempt, detail))
+        return self._write(lambda t: commands.fail_attempt(t, run, trial, known, attempt, detail))
 
     def respond(
         self,
@@ -208,9 +203,9 @@ class Ledger(Connection):
     def rescore(
         self, run: str, new_run: str, *, suite: str | None = None, intake: JsonObject | None = None
     ) -> JsonObject:
-        with self._store.read() as snapshot:
+        with self._read() as snapshot:
             random = self._environment.random
-            command = rescoring.derivation(snapshot, run, new_run, suite, intake, random)
+            command = scoring.derivation(snapshot, run, new_run, suite, intake, random)
         self._write(command)
         return self.score(new_run, trials=False)
 
@@ -218,16 +213,16 @@ class Ledger(Connection):
         return self._step(run, lifecycle.close)
 
     def abandon(self, run: str, reason: str, *, by: str | None = None) -> shown.RunView:
-        self._conclude(run, lifecycle.abandon, remarks.reason(reason, by))
+        self._conclude(run, lifecycle.abandon, commands.reason(reason, by))
         return self.run(run)
 
     def retract(self, run: str, reason: str, *, by: str | None = None) -> shown.RunView:
-        return self._step(run, lifecycle.retract, remarks.reason(reason, by))
+        return self._step(run, lifecycle.retract, commands.reason(reason, by))
 
     def annotate(
         self, run: str, kind: str, content: JsonObject, *, trial: str | None = None
     ) -> shown.Recorded:
-        event = self._write(lambda t: remarks.annotate(t, run, kind, content, trial))
+        event = self._write(lambda t: commands.annotate(t, run, kind, content, trial))
         return self._recorded([event])
 
     def redact(
@@ -241,8 +236,8 @@ class Ledger(Connection):
         inputs: bool = False,
         role: str | None = None,
     ) -> shown.Recorded:
-        why = remarks.reason(reason, by)
-        recorded = self._write(lambda t: redaction.redact(t, run, why, trial, event, inputs, role))
+        why = commands.reason(reason, by)
+        recorded = self._write(lambda t: commands.redact(t, run, why, trial, event, inputs, role))
         self._store.scrub()
         return self._recorded(recorded)
 
@@ -251,7 +246,7 @@ class Ledger(Connection):
     def suites(
         self, *, after: int | None = None, limit: int = limits.PAGE_DEFAULT
     ) -> shown.SuitePage:
-        with self._store.read() as snapshot:
+        with self._read() as snapshot:
             return views.suites(snapshot, after or 0, limit)
 
     def runs(
@@ -266,20 +261,20 @@ class Ledger(Connection):
     ) -> shown.RunPage:
         wanted = {"state": state, "protocol": protocol, "suite": suite, "candidate": candidate}
         wanted["run"] = self._grant.run if self._grant else None
-        with self._store.read() as snapshot:
+        with self._read() as snapshot:
             return views.runs(snapshot, wanted, after or 0, limit, self._may(Action.READ))
 
     def run(self, run: str) -> shown.RunView:
-        with self._store.read() as snapshot:
-            found = lookups.run(snapshot.state, run)
+        with self._read() as snapshot:
+            found = snapshot.run(run)
             view = views.of_run(snapshot, found, self._may(Action.READ))
             if self._may(Action.READ):
                 view["context"] = context.context(snapshot.state, found, snapshot.log.size())
             return view
 
     def report(self, run: str, *, trials: bool = True) -> JsonObject:
-        with self._store.read() as snapshot:
-            return views.report(snapshot, lookups.run(snapshot.state, run), trials)
+        with self._read() as snapshot:
+            return dict(results.report(snapshot, snapshot.run(run), trials))  # SHIM
 
     def findings(
         self,
@@ -299,70 +294,69 @@ class Ledger(Connection):
     ) -> shown.FindingPage:
         wanted = {"status": status, "reference": reference, "decision": decision, "agrees": agrees}
         wanted |= {"group": group, "tag": tag, "problem": problem, "cause": cause, "case": case}
-        with self._store.read() as snapshot:
-            found = lookups.run(snapshot.state, run)
-            return findings.query(snapshot, found, wanted, after or 0, limit)
+        with self._read() as snapshot:
+            return results.findings(snapshot, snapshot.run(run), wanted, after or 0, limit)
 
     def trial(self, run: str, trial: str) -> shown.TrialDetail:
         note = self.checkpoint()
-        with self._store.read() as snapshot:
-            return evidence.trial(snapshot, lookups.run(snapshot.state, run), trial, note)
+        with self._read() as snapshot:
+            return results.trial(snapshot, snapshot.run(run), trial, note)
 
     def rejections(
         self, run: str, *, after: int | None = None, limit: int = limits.PAGE_DEFAULT
     ) -> shown.RejectionPage:
-        with self._store.read() as snapshot:
-            found = lookups.run(snapshot.state, run)
-            return evidence.rejections(snapshot, found, after or 0, limit)
+        with self._read() as snapshot:
+            return views.rejections(snapshot, snapshot.run(run), after or 0, limit)
 
     def compare(self, a: str, b: str, *, shared_cases: bool = False) -> JsonObject:
-        with self._store.read() as snapshot:
-            first, second = (lookups.run(snapshot.state, name) for name in (a, b))
-            return judging.compare(snapshot, first, second, shared_cases)
+        with self._read() as snapshot:
+            found = results.compare(snapshot, snapshot.run(a), snapshot.run(b), shared_cases)
+            return dict(found)  # SHIM
 
     def gate(self, run: str, limits: JsonObject | None = None) -> shown.GateResult:
-        with self._store.read() as snapshot:
-            return judging.gate(snapshot, lookups.run(snapshot.state, run), limits)
+        with self._read() as snapshot:
+            return results.gate(snapshot, snapshot.run(run), limits)
 
     def responses(
         self, run: str, *, after: str | None = None, limit: int = limits.PAGE_DEFAULT
     ) -> shown.ResponsePage:
-        with self._store.read() as snapshot:
-            return views.responses(snapshot, lookups.run(snapshot.state, run), after or "", limit)
+        with self._read() as snapshot:
+            return views.responses(snapshot, snapshot.run(run), after or "", limit)
 
     # Auditing
 
     def events(
         self, *, run: str | None = None, after: int | None = None, limit: int = limits.PAGE_DEFAULT
     ) -> shown.EventPage:
-        with self._store.read() as snapshot:
-            found = None if run is None else lookups.run(snapshot.state, run)
-            return views.event_page(snapshot, found, after, limit)
+        with self._read() as snapshot:
+            return views.event_page(snapshot, run, after, limit)
 
     def checkpoint(self) -> str:
-        if not (self._store.is_writable and (self._store.folder / folder.KEY).exists()):
-            return folder.last_signed(self._store, self._key)
+        if not (self._store.is_writable and self._storage.key_file.exists()):
+            return self._storage.last_signed()
         return self._execute(lambda _: None)[1].note
 
     def inclusion_proof(self, seq: int, size: int) -> shown.InclusionProof:
-        with self._store.read() as snapshot:
-            return proofs.inclusion(snapshot.log, seq, size)
+        with self._read() as snapshot:
+            return views.inclusion_proof(snapshot.log, seq, size)
 
     def consistency_proof(self, old_size: int, size: int) -> shown.ConsistencyProof:
-        with self._store.read() as snapshot:
-            return proofs.consistency(snapshot.log, old_size, size)
+        with self._read() as snapshot:
+            return views.consistency_proof(snapshot.log, old_size, size)
 
     def blob(self, blob_id: str) -> bytes:
-        with self._store.read() as snapshot:
-            return views.blob(snapshot, blob_id)
+        with self._read() as snapshot:
+            return views.blob(snapshot.log, blob_id)
 
     def export(
         self, file: BinaryIO, *, run: str | None = None, blobs: bool = True, start: int = 0
     ) -> None:
-        exporting.export(self._store, self.checkpoint(), file, run, blobs, start)
+        note = self.checkpoint()
+        with self._read() as snapshot:
+            history.export(snapshot, note, file, run, blobs, start)
 
     def rebuild(self) -> shown.Rebuilt:
-        return rebuilding.rebuild(self._store, self._key)
+        return history.rebuild(self._storage)
 
     # Tokens
 
@@ -370,17 +364,18 @@ class Ledger(Connection):
         self, role: str, *, run: str | None = None, expires_in: int | None = None
     ) -> shown.TokenView:
         known = arguments.code(Role, "role", role)
-        return self._write(lambda t: tokens.create(t, known, run, expires_in))
+        return self._write(lambda t: commands.create_token(t, known, run, expires_in))
 
     def revoke_token(self, token_id: str) -> shown.Recorded:
-        return self._recorded([self._write(lambda t: t.record(access.revoke(t.state, token_id)))])
+        return self._recorded(
+            [self._write(lambda t: t.record(permissions.revoke(t.state, token_id)))]
+        )
 
     def tokens(
         self, *, after: str | None = None, limit: int = limits.PAGE_DEFAULT
     ) -> shown.TokenPage:
-        with self._store.read() as snapshot:
-            taken, more = views.page(snapshot.state.grants_after(after or ""), limit)
-        return {"tokens": list(map(views.of_grant, taken)), "next": taken[-1].id if more else None}
+        with self._read() as snapshot:
+            return views.tokens(snapshot, after or "", limit)
 
     def _as_holder_of(self, secret: str, action: Action, run: str | None) -> "Ledger":  # SHIM
         return Holder.of(self, secret, action, run)
@@ -412,17 +407,17 @@ class Ledger(Connection):
     def _step(
         self, run: str, rule: Callable[[Run], Draft], contents: Contents | None = None
     ) -> shown.RunView:
-        self._write(lambda t: t.record(rule(lookups.run(t.state, run)), contents))
+        self._write(lambda t: t.record(rule(t.run(run)), contents))
         return self.run(run)
 
     def _conclude(self, name: str, rule: Callable[[Run], Draft], contents: Contents) -> None:
-        with self._store.read() as snapshot:
+        with self._read() as snapshot:
             command = scoring.conclusion(snapshot, name, rule, contents)
         self._write(command)
 
     def _recorded(self, recorded: list[Event]) -> shown.Recorded:
-        with self._store.read() as snapshot:
-            return {"events": [views.of_event(snapshot.log.row(each.seq)) for each in recorded]}
+        with self._read() as snapshot:
+            return {"events": [views.of_event(snapshot.log.entry(each.seq)) for each in recorded]}
 
 
 class Holder(Ledger):
@@ -435,8 +430,8 @@ class Holder(Ledger):
     @classmethod
     def of(cls, ledger: Ledger, secret: str, action: Action, run: str | None) -> Self:
         """The holder of a secret. It raises unless the token allows `action` in `run`."""
-        with ledger._store.read() as snapshot:
-            return cls(ledger, tokens.grant_of(snapshot, secret, action, run, ledger._now()))
+        with ledger._read() as snapshot:
+            return cls(ledger, commands.grant_of(snapshot, secret, action, run, ledger._now()))
 
     def post(self, run: str, sent: Submission, via: str) -> Future[shown.Receipt]:
         """`respond` without waiting, for an event loop. The write checks the token again."""

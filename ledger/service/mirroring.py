@@ -6,39 +6,44 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypedDict
 
 from ..audit.bundle import Bundle, blob_order
 from ..audit.verdict import Failure
 from ..chain import events
-from ..chain.notes import VerifierKey
-from ..records import limits
+from ..chain.notes import NOTE_BYTES, VerifierKey
 from ..records.errors import IntegrityError, InvalidInput
-from ..records.events import EventType
-from ..records.strict_json import JsonObject
 from ..runs.projections import Projector
-from ..store import lock
-from ..store.database import DATABASE, Snapshot, Store
-from ..store.log import Row
-from . import folder, mirror_proofs
-from .mirror_offers import Export, Offer, frontier
-from .mirror_proofs import Signed
+from ..store import disk
+from ..store.contract import Entry, Session, Store
+from ..store.sqlite.database import CHECKPOINT, DATABASE, LOCK, SqliteStore
+from .history import erased_by, frontier
+from .offers import PROOFS, Export, Offer, SignedTree
+from .opening import KEY, open_storage, read_checkpoint
 
 _PENDING = "checkpoint.next"
 """The checkpoint of events that are being added, so that a kill never leaves them unsigned."""
 _SCRATCH = ".fetching"
-_OWN_FILES = (folder.CHECKPOINT, _PENDING, _SCRATCH, mirror_proofs.PROOFS, "lock", "lost+found")
-_REDACTED = EventType.BLOB_REDACTED
-_HELD_BACK = 16 * limits.MIB
+_OWN_FILES = (CHECKPOINT, _PENDING, _SCRATCH, PROOFS, LOCK, "lost+found")
+
+
+class HeldRedaction(TypedDict):
+    """Event `seq` redacts the `role` of an earlier `event`, whose blobs the mirror still holds."""
+
+    seq: int
+    run: str | None
+    event: int
+    role: str
 
 
 @dataclass(frozen=True, slots=True)
 class Mirrored:
     events: int
     new_events: int
-    redacted_but_held: list[JsonObject]
-    """The new redactions of blobs that were copied earlier. A mirror erases nothing."""
+    redacted_but_held: list[HeldRedaction]
+    """Those among the new events. A mirror erases nothing."""
     proofs: list[Path]
-    """What earlier refusals left."""
+    """The folders that earlier refusals left."""
 
 
 def mirror(where: Path, key: str, export: Export) -> Mirrored:
@@ -46,31 +51,33 @@ def mirror(where: Path, key: str, export: Export) -> Mirrored:
     trusted = VerifierKey.parse(key)
     with _working_in(where, trusted) as scratch:
         is_new = not (where / DATABASE).exists()
-        store = folder.create_store(scratch) if is_new else folder.open_store(where)
-        with closing(store), store.translating():
-            start, signed, held = _update(store, where, scratch, trusted, export)
+        with closing(SqliteStore(scratch if is_new else where)) as store:
+            if is_new:
+                store.create()
+            start, end, held = _update(store, where, trusted, export)
         if is_new:
-            _put(scratch / DATABASE, where / DATABASE)
+            disk.move(scratch / DATABASE, where / DATABASE)
         if (where / _PENDING).exists():
-            _put(where / _PENDING, where / folder.CHECKPOINT)
-    return Mirrored(signed.size, signed.size - start, held, mirror_proofs.folders(where))
+            disk.move(where / _PENDING, where / CHECKPOINT)
+    proofs = sorted(path for path in where.glob(f"{PROOFS}/*") if path.is_dir())
+    return Mirrored(end, end - start, held, proofs)
 
 
 def _update(
-    store: Store, where: Path, scratch: Path, key: VerifierKey, export: Export
-) -> tuple[int, Signed, list[JsonObject]]:
-    paths = [where / folder.CHECKPOINT, where / _PENDING, *mirror_proofs.kept_checkpoints(where)]
-    known = list(mirror_proofs.read_signed(paths, key))
-    with store.read() as snapshot:
-        start = snapshot.log.size()
+    store: Store, where: Path, key: VerifierKey, export: Export
+) -> tuple[int, int, list[HeldRedaction]]:
+    """Fetch, judge and append what is new. Returns the log's size before and after."""
+    file = where / _SCRATCH / "new.zip"
+    known = list(_kept_checkpoints(where, key))
+    with store.read() as session:
+        start = session.log.size()
         # A redaction between a checkpoint and its export leaves a gap that the next one explains.
         for _ in range(2):
-            file = scratch / "new.zip"
             with file.open("w+b") as output:
                 export(output, start=start)
             with Bundle(file) as new:
-                signed = Signed.of(new.note, key)
-            offer = Offer(where, scratch, key, export, snapshot.log, file, signed, known)
+                signed = SignedTree.of(new.note, key)
+            offer = Offer(where, key, export, session.log, file, signed, known)
             offer.require_extension()
             failure = offer.first_failure() if signed.size > start else None
             if not failure or failure.code != "blob_absent":
@@ -78,80 +85,77 @@ def _update(
             known = [*known, signed]
         if failure:
             raise offer.refusal(failure)
-        if folder.read_checkpoint(where) != signed.note or (where / _PENDING).exists():
-            folder.write_new(scratch / _PENDING, signed.note.encode(), 0o644)
-            _put(scratch / _PENDING, where / _PENDING)
+        if read_checkpoint(where) != signed.note or (where / _PENDING).exists():
+            disk.write_new(file.with_name(_PENDING), signed.note.encode())
+            disk.move(file.with_name(_PENDING), where / _PENDING)
         if signed.size == start:
-            return start, signed, []
+            return start, start, []
         try:
-            with store.translating(), store.write() as writing, Bundle(file, start) as new:
-                return start, signed, _append(writing, new)
+            with store.write() as writing, Bundle(file, start) as new:
+                return start, signed.size, list(_append(writing, new))
         except IntegrityError as error:
             raise offer.refusal(Failure(None, "unstorable", error.message)) from None
 
 
-def _append(snapshot: Snapshot, new: Bundle) -> list[JsonObject]:
-    """A blob that arrives together with its redaction is not stored."""
-    log, projector = snapshot.log, Projector(snapshot.state)
-    tree, expected, weight = frontier(log), log.count_blobs(), 0
-    redactions = (events.decode(raw) for raw in new.reaching_back())
-    erased = {each for e in redactions if e.type == _REDACTED for each in e.data["blobs"]}
-    held = []
+def _kept_checkpoints(where: Path, key: VerifierKey) -> Iterator[SignedTree]:
+    """The copy's own checkpoints and those of its proofs, as far as the key signed them."""
+    of_proofs = sorted(where.glob(f"{PROOFS}/*/*.checkpoint"))
+    for path in (where / CHECKPOINT, where / _PENDING, *of_proofs):
+        with suppress(FileNotFoundError, IntegrityError), path.open("rb") as file:
+            yield SignedTree.of(file.read(NOTE_BYTES).decode(errors="replace"), key)
+
+
+def _append(session: Session, new: Bundle) -> Iterator[HeldRedaction]:
+    """Add a verified bundle to the log. A blob that arrives with its redaction is not stored."""
+    log, projector = session.log, Projector(session.state)
+    tree, expected = frontier(log), log.count_blobs()
+    erased = {each for raw in new.reaching_back() for each in erased_by(events.decode(raw))}
     for raw in new.events():
         event = events.decode(raw)
         found = new.blobs_of(event)
         ids = [each for each in blob_order(event) if each in found and each not in erased]
         blobs = {each: found[each] for each in ids}
         subtrees = b"".join(tree.append(bytes.fromhex(event.hash)))
-        log.append(Row(event.seq, event.type, event.run, subtrees, raw), blobs)
+        log.append(Entry(event.seq, event.type, event.run, subtrees, raw), blobs)
         projector.apply(event, blobs)
-        if event.type == _REDACTED and event.data["blobs"][0] in log:
-            target = {name: event.data[name] for name in ("event", "role")}
-            held.append({"seq": event.seq, "run": event.run, **target})
         expected += len(ids)
-        weight += len(raw) + sum(map(len, blobs.values()))
-        if weight > _HELD_BACK:
-            snapshot.flush()
-            weight = 0
+        if any(each in log for each in erased_by(event)):
+            target, role = event.data["event"], event.data["role"]
+            yield HeldRedaction(seq=event.seq, run=event.run, event=target, role=role)
     if log.count_blobs() != expected:
         raise IntegrityError("wrong_blob", "A blob is named twice.")
-    return held
 
 
 @contextmanager
 def _working_in(where: Path, key: VerifierKey) -> Iterator[Path]:
-    """The folder, locked, with an empty place for drafts. One that stays empty is removed."""
+    """Lock the mirror, and give an empty folder for drafts. A mirror left empty is removed."""
     existed = where.exists()
     _require_mirror(where, key)
     scratch = where / _SCRATCH
-    with lock.locked(where / "lock", folder.WAIT_SECONDS):
+    with SqliteStore(where).locked():
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir()
         try:
             yield scratch
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
-            if not existed and os.listdir(where) == ["lock"]:
+            if not existed and os.listdir(where) == [LOCK]:
                 with suppress(OSError):
-                    (where / "lock").unlink()
+                    (where / LOCK).unlink()
                     where.rmdir()
 
 
 def _require_mirror(where: Path, key: VerifierKey) -> None:
-    if (where / folder.KEY).exists():
+    if (where / KEY).exists():
         raise InvalidInput(
             "not_a_mirror", f"{where} is a ledger with its own key. Give the mirror a new folder."
         )
     if (where / DATABASE).exists():
-        store, own = folder.open_guarded(where, folder.WAIT_SECONDS, repairing=False)
-        store.close()
-        if own != key:
-            raise IntegrityError("wrong_key", f"{where} mirrors the ledger of another key: {own}.")
+        storage = open_storage(where)
+        storage.store.close()
+        if storage.key != key:
+            raise IntegrityError(
+                "wrong_key", f"{where} mirrors the ledger of another key: {storage.key}."
+            )
     elif not (where.is_dir() and set(os.listdir(where)) <= set(_OWN_FILES)):
-        folder.make_empty(where)
-
-
-def _put(source: Path, target: Path) -> None:
-    folder.sync(source)
-    os.replace(source, target)
-    folder.sync(target)
+        disk.make_empty(where)

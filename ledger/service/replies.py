@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ..chain import merkle
 from ..records.errors import Fault
 from ..records.views import Batch, LineOutcome, Receipt
-from ..store.database import Store
+from ..store.contract import Store
 from .submissions import Acceptable, Received, Rejected, Verdict
 from .writer import Signed
 
@@ -43,8 +43,8 @@ def _receipts(store: Store, run: str, received: list[Received], signed: Signed) 
 
     if not any(each.duplicate for each in received):
         return proved(lambda level, index: signed.nodes[level, index])
-    with store.read() as snapshot:
-        return proved(lambda *at: signed.nodes.get(at) or snapshot.log.node(*at))
+    with store.read() as session:
+        return proved(lambda *at: signed.nodes.get(at) or session.log.node(*at))
 
 
 def receipt(run: str, received: Received, note: str, size: int, nodes: merkle.Nodes) -> Receipt:

@@ -1,18 +1,18 @@
 """Taking responses in: receipts for those that count, and a record of those that do not."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ..chain import blobs
+from ..protocols import registry
 from ..records import limits
 from ..records.access import Action
 from ..records.errors import InvalidInput, LedgerError, NotFound, Refused, TooLarge, quoted
 from ..records.events import CODE, TRIAL_ID
 from ..records.findings import Finding
 from ..records.runs import Cause, Reason, Run, Submission, Trial, Unreadable, Via
-from ..runs import access, collection, contents, planning
-from ..store.log import damaged
-from . import lookups
+from ..runs import collection, contents, permissions
+from ..store.contract import damaged
 from .transaction import Transaction
 
 _SAID = ("response", "detail")
@@ -27,11 +27,15 @@ _ERRORS = {
 
 
 class Acceptable(NamedTuple):
+    """A submission that its trial would take, but that is not recorded yet."""
+
     trial: Trial
     attempt: int | None
 
 
 class Received(NamedTuple):
+    """A response that is in the log, with all that its receipt needs but the proof."""
+
     trial: str
     seq: int
     event: bytes
@@ -41,6 +45,8 @@ class Received(NamedTuple):
 
 
 class Rejected(NamedTuple):
+    """A submission that does not count, and why."""
+
     trial: Trial | None
     attempt: int | None
     reason: Reason
@@ -63,31 +69,31 @@ def submit(
     dry_run: bool = False,
 ) -> list[Verdict]:
     """One verdict for each submission. If an atomic batch has a fault, only faults are recorded."""
-    access.allow(transaction.state, transaction.actor, Action.RESPOND, name, transaction.now)
+    permissions.allow(transaction.state, transaction.actor, Action.RESPOND, name, transaction.now)
     if len(submissions) > limits.BATCH_LINES:
         raise TooLarge("too_large", f"A batch may have at most {limits.BATCH_LINES:,} lines.")
-    run = lookups.run(transaction.state, name)
+    run = transaction.run(name)
     if len(submissions) > 1:
         named = (each.trial or "" for each in submissions if isinstance(each, Submission))
         transaction.state.preload(run, list(filter(TRIAL_ID.fullmatch, named)))
-    if dry_run or atomic:
-        verdicts = _examine_all(transaction, run, submissions)
-        if dry_run:
-            return verdicts
-        if any(isinstance(verdict, Rejected) for verdict in verdicts):
-            for submission, verdict in zip(submissions, verdicts, strict=True):
-                if isinstance(verdict, Rejected):
-                    _reject(transaction, name, submission, verdict)
-            return verdicts
-        return _receive_all(transaction, run, submissions, verdicts, via)
-    return [_submit_one(transaction, name, submission, via) for submission in submissions]
+    if not (dry_run or atomic):
+        return [submit_one(transaction, name, submission, via) for submission in submissions]
+    verdicts = list(_examine_all(transaction, run, submissions))
+    if dry_run:
+        return verdicts
+    if not any(isinstance(verdict, Rejected) for verdict in verdicts):
+        return list(_receive_all(transaction, run, submissions, verdicts, via))
+    for submission, verdict in zip(submissions, verdicts, strict=True):
+        if isinstance(verdict, Rejected):
+            _reject(transaction, name, submission, verdict)
+    return verdicts
 
 
 def stop_import(
     transaction: Transaction, name: str, faults: Sequence[str], refused: Submission | None
 ) -> None:
-    """An import that stops leaves one rejection, with the first response that it refused."""
-    run = lookups.run(transaction.state, name)
+    """Record a stopped import as one rejection, with the first response that it refused."""
+    run = transaction.run(name)
     trial = _find_trial(transaction, run, refused) if refused else None
     listed = [_storable(fault) for fault in faults[:_KEPT_FAULTS]]
     if len(faults) > _KEPT_FAULTS:
@@ -108,10 +114,11 @@ def attachment_fault(attachments: Mapping[str, bytes], reserved: Sequence[str]) 
     return None
 
 
-def _submit_one(
+def submit_one(
     transaction: Transaction, name: str, submission: Submission | Unreadable, via: Via
 ) -> Verdict:
-    run = lookups.run(transaction.state, name)
+    """Record one submission as a response or as a rejection. A repeat records nothing."""
+    run = transaction.run(name)
     verdict = _examine(transaction, run, submission)
     if isinstance(verdict, Acceptable) and isinstance(submission, Submission):
         return _receive(transaction, run, submission, verdict, via)
@@ -126,25 +133,23 @@ def _receive_all(
     submissions: Sequence[Submission | Unreadable],
     examined: list[Verdict],
     via: Via,
-) -> list[Verdict]:
-    """A verdict stands, unless an earlier line has filled its trial since."""
-    verdicts = []
+) -> Iterator[Verdict]:
+    """Record a faultless batch. A line whose trial an earlier line has filled is examined again."""
     filled = set()
     for submission, verdict in zip(submissions, examined, strict=True):
         if isinstance(verdict, Acceptable) and isinstance(submission, Submission):
             if (trial_id := verdict.trial.id) in filled:
-                verdict = _submit_one(transaction, run.name, submission, via)
+                verdict = submit_one(transaction, run.name, submission, via)
             else:
                 filled.add(trial_id)
                 verdict = _receive(transaction, run, submission, verdict, via)
-        verdicts.append(verdict)
-    return verdicts
+        yield verdict
 
 
 def _examine_all(
     transaction: Transaction, run: Run, submissions: Sequence[Submission | Unreadable]
-) -> list[Verdict]:
-    verdicts: list[Verdict] = []
+) -> Iterator[Verdict]:
+    """What would become of each submission of a batch. Nothing is recorded."""
     taken: dict[str, bytes] = {}
     for submission in submissions:
         verdict = _examine(transaction, run, submission)
@@ -153,8 +158,7 @@ def _examine_all(
             if taken.setdefault(trial.id, submission.body) != submission.body:
                 message = f'An earlier line gives trial "{trial.id}" a different response.'
                 verdict = Rejected(trial, None, Reason.MALFORMED, message)
-        verdicts.append(verdict)
-    return verdicts
+        yield verdict
 
 
 def _examine(transaction: Transaction, run: Run, submission: Submission | Unreadable) -> Verdict:
@@ -211,14 +215,16 @@ def _find_trial(transaction: Transaction, run: Run, submission: Submission) -> T
 
 
 def _same_again(transaction: Transaction, trial: Trial, body: bytes) -> Received | None:
-    log, response = transaction.log, trial.response
+    """The trial's response, if it has exactly these bytes."""
+    response = trial.response
     if not (response and response.finding):
         return None
-    row = log.row(response.seq)
-    (blob_id,) = row.event().blobs["response"]
-    if blob_id not in log or (blob := log[blob_id])[blobs.SALT_BYTES :] != body:
+    entry = transaction.log.entry(response.seq)
+    blob = transaction.log.get(entry.event().blobs["response"][0])
+    if blob is None or blob[blobs.SALT_BYTES :] != body:
         return None
-    return Received(trial.id, row.seq, row.body, blob[: blobs.SALT_BYTES], response.finding, True)
+    salt = blob[: blobs.SALT_BYTES]
+    return Received(trial.id, entry.seq, entry.body, salt, response.finding, True)
 
 
 def _receive(
@@ -227,7 +233,7 @@ def _receive(
     trial, body = verdict.trial, submission.body
     finding = transaction.intake.find(transaction.state, run, trial, body, submission.attachments)
     if finding is None:
-        planning.scorer_of(run.plan)
+        registry.require(run.plan.protocol, run.plan.scorer)
         raise damaged(f'what intake needs for run "{run.name}" is absent')
     draft = collection.receive(run, trial, verdict.attempt, via, finding.status)
     event = transaction.record(draft, _parts(submission), finding)
@@ -252,7 +258,7 @@ def _reject(
             parts = _parts(submission)
     if verdict.trial is None or verdict.reason is Reason.MALFORMED:
         parts["detail"] = contents.of_json({"message": verdict.message})
-    run = lookups.run(transaction.state, name)
+    run = transaction.run(name)
     trial = transaction.state.trial(run, verdict.trial.id) if verdict.trial else None
     _record_rejection(transaction, run, trial, verdict.attempt, verdict.reason, parts)
     if verdict.reason is Reason.TOO_LARGE and trial:
@@ -267,6 +273,7 @@ def _record_rejection(
     reason: Reason,
     parts: contents.Contents,
 ) -> None:
+    """Record a rejection, unless the same one is already there."""
     log = transaction.log
     draft = collection.reject(run, trial, attempt, reason)
     sent = {role: b"".join(parts[role]) for role in _SAID if role in parts}
@@ -274,7 +281,7 @@ def _record_rejection(
     seqs = [remark.seq for remark in earlier]
     erased = False
     for seq in [trial.response.seq, *seqs] if trial and trial.response else seqs:
-        event = log.row(seq).event()
+        event = transaction.event(seq)
         kept = {r: blobs.whole(log, event.blobs[r]) for r in _SAID if r in event.blobs}
         if event.data == draft.data and kept == sent:
             return
@@ -284,14 +291,14 @@ def _record_rejection(
 
 
 def _storable(fault: str) -> str:
-    """A fault may name a file whose name is not UTF-8, and must be recorded all the same."""
+    """A fault, cut short and made encodable: it may name a file whose name is not UTF-8."""
     return fault[:_FAULT_CHARACTERS].encode(errors="backslashreplace").decode()
 
 
 def _end_trial(transaction: Transaction, name: str, trial_id: str) -> None:
-    """A response that is too large ends its trial for good, or it would buy another try."""
-    run = lookups.run(transaction.state, name)
-    trial = lookups.trial(transaction.state, run, trial_id)
+    """End a trial whose response was too large, since that would otherwise buy another try."""
+    run = transaction.run(name)
+    trial = transaction.trial(run, trial_id)
     if collection.refusal(run, trial, None) in (None, Reason.ATTEMPTS_EXHAUSTED):
         actor, now = transaction.actor, transaction.now
         if draft := collection.fail(run, trial, actor, now, Cause.TOO_LARGE, None):

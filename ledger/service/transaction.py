@@ -1,29 +1,102 @@
-"""Appending events within a write transaction."""
+"""What every command works with: an open ledger, a snapshot to read, a transaction to append to."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from os import urandom
 
 from ..chain import events, merkle
 from ..chain.blobs import SALT_BYTES, blob_id
+from ..chain.checkpoints import Checkpoint
+from ..chain.notes import VerifierKey
 from ..records import limits
-from ..records.errors import TooLarge
-from ..records.events import LOCAL, Draft, Event
+from ..records.errors import IntegrityError, NotFound, TooLarge, quoted
+from ..records.events import LOCAL, RUN_NAME, TRIAL_ID, Draft, Event, timestamp
 from ..records.findings import Finding
-from ..runs import access
-from ..runs.intake import Intake
-from ..runs.projections import Projector
-from ..store.database import Snapshot
-from ..store.log import Row
+from ..records.runs import RegisteredSuite, Run, Trial
+from ..records.suites import Case
+from ..runs import permissions
+from ..runs.contents import cases_of
+from ..runs.projections import Intake, Projector
+from ..runs.state import suite_of
+from ..store.checking import CheckedState, Memory
+from ..store.contract import Entry, Session, Store
+from ..store.disk import KeyFile
 
 
 @dataclass(frozen=True, slots=True)
 class Environment:
-    """The clock and the randomness, handed in at one place."""
+    """The clock and the source of randomness, which tests replace."""
 
     now: Callable[[], datetime] = lambda: datetime.now(UTC)
     random: Callable[[int], bytes] = urandom
+
+
+class Snapshot:
+    """The log and the checked projections at one moment. Its look-ups raise `NotFound`."""
+
+    def __init__(self, session: Session, memory: Memory, is_writing: bool = False) -> None:
+        self.log = session.log
+        self.state = CheckedState(session, memory, is_writing)
+
+    def run(self, name: str) -> Run:
+        found = self.state.run(name) if RUN_NAME.fullmatch(name) else None
+        if found is None:
+            raise NotFound(
+                "unknown_run", f"There is no run {quoted(name)}. List them: evidence-ledger runs"
+            )
+        return found
+
+    def trial(self, run: Run, trial_id: str) -> Trial:
+        found = self.state.trial(run, trial_id) if TRIAL_ID.fullmatch(trial_id) else None
+        if found is None:
+            raise NotFound("unknown_trial", f"Trial {quoted(trial_id)} is not in the plan.")
+        return found
+
+    def suite(self, suite_id: str) -> RegisteredSuite:
+        found = self.state.suite(suite_id)
+        if found is None:
+            raise NotFound("unknown_suite", f"No registered suite has the id {quoted(suite_id)}.")
+        return found
+
+    def suite_of(self, run: Run) -> RegisteredSuite:
+        return suite_of(self.state, run.plan.suite)
+
+    def event(self, seq: int) -> Event:
+        return self.log.entry(seq).event()
+
+    def cases(self, suite: RegisteredSuite) -> Iterator[Case]:
+        """A suite's cases, from its blobs."""
+        return cases_of(self.event(suite.seq), self.log)
+
+
+@dataclass(frozen=True, slots=True)
+class Storage:
+    """An open ledger: its store, its public key, and the file that may hold its private key."""
+
+    store: Store
+    key: VerifierKey
+    key_file: KeyFile
+    memory: Memory = field(default_factory=Memory)
+
+    @contextmanager
+    def read(self) -> Iterator[Snapshot]:
+        with self.store.read() as session:
+            yield Snapshot(session, self.memory)
+
+    def last_signed(self) -> str:
+        """The stored checkpoint, for whoever cannot sign a new one."""
+        note = self.store.checkpoint()
+        try:
+            Checkpoint.verified(note, self.key)
+        except IntegrityError as error:
+            raise IntegrityError(
+                error.code,
+                f"{self.store.checkpoint_location} is absent, torn or not this ledger's. "
+                "Put a copy of the last checkpoint in its place.",
+            ) from None
+        return note
 
 
 @dataclass(slots=True)
@@ -44,22 +117,21 @@ class Head:
         return b"".join(completed)
 
 
-class Transaction:
-    """Several commands may share one. Each sets `actor`, and asks its rules before it records."""
+class Transaction(Snapshot):
+    """A snapshot that records events. Several commands may share one, each with its `actor`."""
 
     def __init__(
-        self, snapshot: Snapshot, head: Head, intake: Intake, environment: Environment, now: str
+        self, session: Session, memory: Memory, head: Head, intake: Intake, environment: Environment
     ) -> None:
-        self.snapshot = snapshot
-        self.log = snapshot.log
-        self.state = snapshot.state
-        self.head = head
+        super().__init__(session, memory, is_writing=True)
         self.intake = intake
-        self.now = now
-        self.actor = LOCAL
+        self.now = timestamp(environment.now())
         self.random = environment.random
-        self.last_blobs: dict[str, bytes] = {}
+        self.actor = LOCAL
         self.last_bytes = b""
+        """The exact bytes of the event that was last recorded."""
+        self.last_blobs: dict[str, bytes] = {}
+        self._head = head
         self._projector = Projector(self.state, intake)
 
     def record(
@@ -69,7 +141,7 @@ class Transaction:
         finding: Finding | None = None,
     ) -> Event:
         """Append an event with its blobs, and keep the projections in step."""
-        access.allow_event(self.state, self.actor, draft, self.now)
+        permissions.allow_event(self.state, self.actor, draft, self.now)
         blobs: dict[str, bytes] = {}
         named: dict[str, list[str]] = {}
         for role, parts in (contents or {}).items():
@@ -78,14 +150,14 @@ class Transaction:
                 blob = self.random(SALT_BYTES) + content
                 ids.append(name := blob_id(blob))
                 blobs[name] = blob
-        head = self.head
+        head = self._head
         seq = head.frontier.size
         raw = events.encode(seq, head.prev, self.now, self.actor, draft, named)
         if len(raw) > limits.EVENT_BYTES:
             raise TooLarge("too_large", "This is too large to record in one event.")
         subtrees = head.advance(merkle.leaf_hash(raw))
         kind = str(draft.type)
-        self.log.append(Row(seq, kind, draft.run, subtrees, raw), blobs)
+        self.log.append(Entry(seq, kind, draft.run, subtrees, raw), blobs)
         event = Event(seq, head.prev, self.now, kind, draft.run, self.actor, draft.data, named)
         self._projector.apply(event, blobs, finding)
         self.last_blobs, self.last_bytes = blobs, raw

@@ -1,4 +1,4 @@
-"""Reading runs, trials and reports."""
+"""Showing suites, runs, trials, responses, tokens and the log, a page at a time."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -6,57 +6,42 @@ from copy import deepcopy
 from itertools import zip_longest
 from typing import TypeVar, cast, get_args
 
-import orjson
-
-from ..chain import blobs, events
+from ..chain import blobs, events, merkle
 from ..chain.notes import encode_base64
-from ..protocols.presentation import with_floats
 from ..records import limits
+from ..records import views as shown
 from ..records.access import Grant
 from ..records.errors import InvalidInput, NotFound, quoted
 from ..records.events import Event, EventType
-from ..records.runs import RegisteredSuite, Run, RunState, Trial
-from ..records.strict_json import JsonObject
-from ..records.views import (
-    EventPage,
-    EventView,
-    ResponsePage,
-    RunPage,
-    RunView,
-    StoredResponse,
-    SuiteListing,
-    SuitePage,
-    SuiteView,
-    TokenView,
-    TrialPage,
-    TrialState,
-    TrialView,
-)
+from ..records.runs import RegisteredSuite, Remark, Run, RunState, Trial
 from ..runs import collection, context, corrections, lifecycle
-from ..runs.projections import suite_of
-from ..store.database import Snapshot
-from ..store.log import Row, damaged
+from ..store.contract import Entry, Log, damaged
 from .arguments import code, within
+from .transaction import Snapshot
 
 T = TypeVar("T")
+Cursor = TypeVar("Cursor")
 
 
 def page(
-    items: Iterable[T], limit: int, weigh: Callable[[T], int] = lambda _: 0
-) -> tuple[list[T], bool]:
-    """The first items, up to a count and a weight in bytes, and whether more follow."""
+    items: Iterable[T],
+    limit: int,
+    cursor: Callable[[T], Cursor],
+    weigh: Callable[[T], int] = lambda _: 0,
+) -> tuple[list[T], Cursor | None]:
+    """The first items, up to a count and a weight in bytes, and a cursor if more follow."""
     within("limit", limit, 1, limits.PAGE_ITEMS)
     taken: list[T] = []
     weight = 0
     for item in items:
         if len(taken) == limit or weight > limits.PAGE_BYTES:
-            return taken, True
+            return taken, cursor(taken[-1])
         taken.append(item)
         weight += weigh(item)
-    return taken, False
+    return taken, None
 
 
-def of_suite(suite: RegisteredSuite) -> SuiteView:
+def of_suite(suite: RegisteredSuite) -> shown.SuiteView:
     known = suite.definition
     return {
         "id": suite.id,
@@ -67,13 +52,31 @@ def of_suite(suite: RegisteredSuite) -> SuiteView:
     }
 
 
-def of_run(snapshot: Snapshot, run: Run, trusted: bool) -> RunView:
-    plan = snapshot.witness.counts(run).plan
-    view: RunView = {
+def suites(snapshot: Snapshot, after: int, limit: int) -> shown.SuitePage:
+    state = snapshot.state
+
+    def listing(suite: RegisteredSuite) -> shown.SuiteListing:
+        affected = state.runs_on(each.id for each in corrections.corrected(state, suite))
+        return {
+            **of_suite(suite),
+            "corrects": deepcopy(corrections.statement(suite)),
+            "corrected_by": context.corrected_by(state, suite),
+            "runs": [run.name for run in state.runs_on([suite.id])],
+            "affected_runs": [run.name for run in affected],
+        }
+
+    taken, following = page(state.suites_after(after), limit, lambda suite: suite.seq)
+    return {"suites": list(map(listing, taken)), "next": following}
+
+
+def of_run(snapshot: Snapshot, run: Run, with_headline: bool) -> shown.RunView:
+    snapshot.state.check_counts(run)
+    plan = run.plan
+    view: shown.RunView = {
         "run": run.name,
         "state": run.state.value,
         "protocol": plan.protocol,
-        "suite": of_suite(suite_of(snapshot.state, plan.suite)),
+        "suite": of_suite(snapshot.suite_of(run)),
         "candidate": plan.term("candidate"),
         "retrospective": plan.retrospective,
         "retracted": run.retracted,
@@ -95,33 +98,15 @@ def of_run(snapshot: Snapshot, run: Run, trusted: bool) -> RunView:
         "status_counts": context.counts(run),
         "rejections": run.rejections + run.later_rejections,
     }
-    if trusted and run.headline is not None:
+    if with_headline and run.headline is not None:
         view["headline"] = context.headline(run)
     return view
 
 
-def suites(snapshot: Snapshot, after: int, limit: int) -> SuitePage:
-    state = snapshot.state
-    taken, more = page(state.suites_after(after), limit)
-    listed: list[SuiteListing] = []
-    for suite in taken:
-        affected = state.runs_on(each.id for each in corrections.corrected(state, suite))
-        listed.append(
-            {
-                **of_suite(suite),
-                "corrects": deepcopy(corrections.statement(suite)),
-                "corrected_by": context.corrected_by(state, suite),
-                "runs": [run.name for run in state.runs_on([suite.id])],
-                "affected_runs": [run.name for run in affected],
-            }
-        )
-    return {"suites": listed, "next": taken[-1].seq if more else None}
-
-
 def runs(
-    snapshot: Snapshot, wanted: Mapping[str, str | None], after: int, limit: int, trusted: bool
-) -> RunPage:
-    """A suite may be `wanted` by its id or its name."""
+    snapshot: Snapshot, wanted: Mapping[str, str | None], after: int, limit: int, headlines: bool
+) -> shown.RunPage:
+    """The runs that match every filter. A suite may be `wanted` by its id or its name."""
     if (state := wanted["state"]) is not None:
         code(RunState, "state", state)
 
@@ -135,57 +120,12 @@ def runs(
         }
         return all(wanted[name] in (None, value) for name, value in own.items()) and (
             wanted["suite"] in (None, plan.suite)
-            or wanted["suite"] == of_suite(suite_of(snapshot.state, plan.suite))["name"]
+            or wanted["suite"] == of_suite(snapshot.suite_of(run))["name"]
         )
 
-    visible = filter(matches, snapshot.state.runs_after(after))
-    taken, more = page(visible, limit)
-    listed = [of_run(snapshot, run, trusted) for run in taken]
-    return {"runs": listed, "next": taken[-1].plan.seq if more else None}
-
-
-def blob(snapshot: Snapshot, blob_id: str) -> bytes:
-    if not (events.HASH.fullmatch(blob_id) and blob_id in snapshot.log):
-        raise NotFound("unknown_blob", f"No blob {quoted(blob_id)}. It may be redacted.")
-    return snapshot.log[blob_id]
-
-
-def event_page(snapshot: Snapshot, run: Run | None, after: int | None, limit: int) -> EventPage:
-    log = snapshot.log
-    rows = log.rows(after) if run is None else snapshot.events_of(run, after)
-    taken, more = page(rows, limit, lambda row: len(row.body or b""))
-    listed = list(map(of_event, taken))
-    if run is None:
-        first = 0 if after is None else max(after + 1, 0)
-        expected = range(first, first + len(taken) if more else log.size())
-        for seq, row in zip_longest(expected, taken):
-            if row is None or row.seq != seq:
-                raise damaged(f"event {row.seq if seq is None else seq} is out of its place")
-    return {"events": listed, "next": taken[-1].seq if more else None}
-
-
-def of_event(row: Row) -> EventView:
-    return cast(EventView, {"hash": row.event().hash, **events.parse(row.body)})
-
-
-def of_grant(grant: Grant) -> TokenView:
-    return {
-        "id": grant.id,
-        "role": grant.role.value,
-        "run": grant.run,
-        "expires": grant.expires,
-        "revoked": grant.revoked,
-    }
-
-
-def trial_state(run: Run, trial: Trial, now: str) -> TrialState:
-    if trial.response:
-        return trial.response.status.value
-    if run.is_open and trial.running and now < trial.running.until:
-        return "claimed"
-    if not run.is_open or trial.too_large or collection.is_exhausted(run, trial):
-        return "missing"
-    return "open"
+    found = filter(matches, snapshot.state.runs_after(after))
+    taken, following = page(found, limit, lambda run: run.plan.seq)
+    return {"runs": [of_run(snapshot, run, headlines) for run in taken], "next": following}
 
 
 def trials(
@@ -196,33 +136,32 @@ def trials(
     wanted: str | None,
     now: str,
     with_cases: bool,
-) -> TrialPage:
-    if wanted not in (None, *get_args(TrialState)):
-        states = ", ".join(get_args(TrialState))
-        raise InvalidInput("invalid_field", f"state: {quoted(wanted)} is not one of {states}.")
-    state = snapshot.state
-    suite = suite_of(state, run.plan.suite)
+) -> shown.TrialPage:
+    if wanted not in (None, *(states := get_args(shown.TrialState))):
+        listed = ", ".join(states)
+        raise InvalidInput("invalid_field", f"state: {quoted(wanted)} is not one of {listed}.")
+    state, suite = snapshot.state, snapshot.suite_of(run)
     answered = None if wanted is None else wanted in ("valid", "invalid")
     found = (
         (trial, state.input(suite, trial.case) or b"null")
         for trial in state.trials_after(run, after, answered)
-        if wanted in (None, trial_state(run, trial, now))
+        if wanted in (None, _trial_state(run, trial, now))
     )
-    taken, more = page(found, limit, lambda item: len(item[1]))
-    views: list[TrialView] = []
-    for trial, case_input in taken:
-        snapshot.witness.place(run, trial)
-        snapshot.witness.response(run, trial)
-        view: TrialView = {
+    taken, following = page(found, limit, lambda item: item[0].id, lambda item: len(item[1]))
+    state.check_trials(run, [trial for trial, _ in taken])
+
+    def view(trial: Trial, case_input: bytes) -> shown.TrialView:
+        fields: shown.TrialView = {
             "trial": trial.id,
             "input": json.loads(case_input),
-            "state": trial_state(run, trial, now),
+            "state": _trial_state(run, trial, now),
             "attempts": len(trial.attempts),
         }
         if with_cases:
-            view["case"] = state.case_id(suite, trial.case)
-            view["repetition"] = trial.repetition
-        views.append(view)
+            fields["case"] = state.case_id(suite, trial.case)
+            fields["repetition"] = trial.repetition
+        return fields
+
     # Definitions and plans are cached, so a caller must not be able to change them.
     known = suite.definition
     return {
@@ -230,48 +169,113 @@ def trials(
         "schema": deepcopy(known.schema) if known else None,
         "labels": deepcopy(known.manifest.get("labels")) if known else None,
         "settings": deepcopy(run.settings or run.plan.term("settings") or {}),
-        "trials": views,
-        "next": views[-1]["trial"] if more else None,
+        "trials": [view(*each) for each in taken],
+        "next": following,
     }
 
 
-def responses(snapshot: Snapshot, run: Run, after: str, limit: int) -> ResponsePage:
+def _trial_state(run: Run, trial: Trial, now: str) -> shown.TrialState:
+    if trial.response:
+        return trial.response.status.value
+    if run.is_open and trial.running and now < trial.running.until:
+        return "claimed"
+    if not run.is_open or trial.too_large or collection.is_exhausted(run, trial):
+        return "missing"
+    return "open"
+
+
+def responses(snapshot: Snapshot, run: Run, after: str, limit: int) -> shown.ResponsePage:
     lifecycle.require(run, "show responses", RunState.SEALED, *lifecycle.CONCLUDED)
 
-    def stored() -> Iterator[StoredResponse]:
-        for trial in snapshot.state.trials_after(run, after, answered=True):
-            snapshot.witness.response(run, trial)
-            event = snapshot.log.row(trial.response.seq if trial.response else -1).event()
-            body = blobs.whole(snapshot.log, event.blobs["response"])
-            if body is None:
-                require_redacted(snapshot, run, event)
-            encoded = None if body is None else encode_base64(body)
+    def stored() -> Iterator[shown.StoredResponse]:
+        trials = snapshot.state.trials_after(run, after, answered=True)
+        for event in snapshot.state.response_events(run, trials):
+            blob = response_blob(snapshot, event)
+            encoded = None if blob is None else encode_base64(blob[blobs.SALT_BYTES :])
             yield {"trial": event.data["trial"], "seq": event.seq, "base64": encoded}
 
-    taken, more = page(stored(), limit, lambda response: len(response["base64"] or ""))
-    return {"responses": taken, "next": taken[-1]["trial"] if more else None}
+    taken, following = page(stored(), limit, lambda r: r["trial"], lambda r: len(r["base64"] or ""))
+    return {"responses": taken, "next": following}
 
 
-def require_redacted(snapshot: Snapshot, run: Run, event: Event) -> None:
-    """A response that is lost must not pass for one that was redacted."""
-    redactions = snapshot.state.remarks(run.name, EventType.BLOB_REDACTED)
-    if not any((r.data["event"], r.data["role"]) == (event.seq, "response") for r in redactions):
+def response_blob(snapshot: Snapshot, event: Event) -> bytes | None:
+    """A response's salt and bytes, or None if it was redacted. One that is merely lost raises."""
+    blob = snapshot.log.get(event.blobs["response"][0])
+    if blob is None and not any(
+        (each.data["event"], each.data["role"]) == (event.seq, "response")
+        for each in snapshot.state.remarks(event.run or "", EventType.BLOB_REDACTED)
+    ):
         raise damaged(f"the response of event {event.seq} is absent, and was not redacted")
+    return blob
 
 
-def report(snapshot: Snapshot, run: Run, with_trials: bool) -> JsonObject:
-    log, event = snapshot.log, conclusion(snapshot, run)
-    view: JsonObject = orjson.loads(b"".join(blobs.lines(log, event.blobs["report"])))
-    view["context"] = context.context(snapshot.state, run, log.size())
-    if with_trials:
-        view["trials"] = list(map(orjson.loads, blobs.lines(log, event.blobs["findings"])))
-    return with_floats(run.plan.protocol, run.plan.scorer, view)
+def of_rejection(remark: Remark) -> shown.RejectionView:
+    return {
+        "seq": remark.seq,
+        "time": remark.time,
+        "actor": remark.actor,
+        "trial": remark.trial,
+        "reason": remark.data["reason"],
+    }
 
 
-def conclusion(snapshot: Snapshot, run: Run) -> Event:
-    """The event that holds the run's report."""
-    lifecycle.require(run, "be reported", *lifecycle.CONCLUDED)
-    event = snapshot.log.row(run.report_seq or 0).event()
-    if event.run != run.name or event.type not in (EventType.RUN_SCORED, EventType.RUN_ABANDONED):
-        raise damaged(f'the projection of run "{run.name}" points to the wrong report')
-    return event
+def rejections(snapshot: Snapshot, run: Run, after: int, limit: int) -> shown.RejectionPage:
+    taken, following = page(snapshot.state.rejections_after(run, after), limit, lambda r: r.seq)
+    return {"rejections": list(map(of_rejection, taken)), "next": following}
+
+
+def of_grant(grant: Grant) -> shown.TokenView:
+    return {
+        "id": grant.id,
+        "role": grant.role.value,
+        "run": grant.run,
+        "expires": grant.expires,
+        "revoked": grant.revoked,
+    }
+
+
+def tokens(snapshot: Snapshot, after: str, limit: int) -> shown.TokenPage:
+    found = (grant for grant in snapshot.state.grants() if grant.id > after)
+    taken, following = page(found, limit, lambda grant: grant.id)
+    return {"tokens": list(map(of_grant, taken)), "next": following}
+
+
+def of_event(entry: Entry) -> shown.EventView:
+    return cast(shown.EventView, {"hash": entry.event().hash, **events.parse(entry.body)})
+
+
+def event_page(
+    snapshot: Snapshot, run: str | None, after: int | None, limit: int
+) -> shown.EventPage:
+    log, state = snapshot.log, snapshot.state
+    found = log.entries(after) if run is None else state.entries_of(snapshot.run(run), after)
+    taken, following = page(found, limit, lambda entry: entry.seq, lambda entry: len(entry.body))
+    listed = list(map(of_event, taken))
+    if run is None:
+        first = 0 if after is None else max(after + 1, 0)
+        expected = range(first, log.size() if following is None else first + len(taken))
+        for seq, entry in zip_longest(expected, taken):
+            if entry is None or entry.seq != seq:
+                raise damaged(f"event {entry.seq if seq is None else seq} is out of its place")
+    return {"events": listed, "next": following}
+
+
+def blob(log: Log, blob_id: str) -> bytes:
+    found = log.get(blob_id) if events.HASH.fullmatch(blob_id) else None
+    if found is None:
+        raise NotFound("unknown_blob", f"No blob {quoted(blob_id)}. It may be redacted.")
+    return found
+
+
+def inclusion_proof(log: Log, seq: int, size: int) -> shown.InclusionProof:
+    within("size", size, 1, log.size())
+    within("seq", seq, 0, size - 1)
+    proof = [node.hex() for node in merkle.inclusion_proof(seq, size, log.node)]
+    return {"seq": seq, "size": size, "hash": log.node(0, seq).hex(), "proof": proof}
+
+
+def consistency_proof(log: Log, old_size: int, size: int) -> shown.ConsistencyProof:
+    within("size", size, 1, log.size())
+    within("old_size", old_size, 0, size)
+    proof = [node.hex() for node in merkle.consistency_proof(old_size, size, log.node)]
+    return {"old_size": old_size, "size": size, "proof": proof}

@@ -5,19 +5,16 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from ..chain import events, merkle
 from ..chain.checkpoints import Checkpoint
-from ..chain.notes import Signer, VerifierKey
+from ..chain.notes import Signer
 from ..records.errors import IntegrityError, LedgerError, Unavailable
-from ..records.events import timestamp
-from ..runs.intake import Intake
-from ..store.database import Store
-from ..store.log import Log
-from . import folder
-from .transaction import Environment, Head, Transaction
+from ..runs.projections import Intake
+from ..store.contract import Log
+from .history import require_extension
+from .transaction import Environment, Head, Storage, Transaction
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -48,9 +45,8 @@ class Job(Generic[T]):
 class Writer:
     """The one queue in front of the store. One thread at a time commits all that waits in it."""
 
-    def __init__(self, store: Store, key: VerifierKey, environment: Environment) -> None:
-        self._store = store
-        self._key = key
+    def __init__(self, storage: Storage, environment: Environment) -> None:
+        self._storage = storage
         self._environment = environment
         self._intake = Intake()
         self._signer: Signer | None = None
@@ -121,7 +117,7 @@ class Writer:
 
     def _attempt(self, jobs: list[Job[Any]]) -> None:
         try:
-            with self._store.locked():
+            with self._storage.store.locked():
                 results, signed = self._commit(jobs)
         except Exception as error:
             for job in jobs:
@@ -142,12 +138,14 @@ class Writer:
     def _commit(self, jobs: list[Job[Any]]) -> tuple[list[Any], Signed]:
         """Each job's result, or the refusal that it met before it recorded anything."""
         results: list[Any] = []
-        signer = self._signer = self._signer or folder.read_signer(self._store.folder, self._key)
-        with self._store.write() as snapshot:
-            on_disk = folder.read_checkpoint(self._store.folder)
-            head, signed_size = self._head(snapshot.log, on_disk)
-            now = timestamp(self._environment.now())
-            transaction = Transaction(snapshot, head, self._intake, self._environment, now)
+        storage, store = self._storage, self._storage.store
+        signer = self._signer = self._signer or storage.key_file.signer(storage.key)
+        with store.write() as session:
+            note = store.checkpoint()
+            head, signed_size = self._head(session.log, note)
+            transaction = Transaction(
+                session, storage.memory, head, self._intake, self._environment
+            )
             for job in jobs:
                 size = head.frontier.size
                 transaction.actor = job.actor
@@ -159,47 +157,26 @@ class Writer:
                     results.append(error)
         size = head.frontier.size
         if size != signed_size:
-            on_disk = signer.sign(Checkpoint(self._key.name, size, head.frontier.root()).text)
-            folder.write_checkpoint(self._store.folder, on_disk)
-        signed = Signed(on_disk, size, head.nodes)
+            note = signer.sign(Checkpoint(storage.key.name, size, head.frontier.root()).text)
+            store.keep_checkpoint(note)
+        signed = Signed(note, size, head.nodes)
         self._last = head.prev, signed
         return results, signed
 
-    def _head(self, log: Log, on_disk: str) -> tuple[Head, int | None]:
-        """The end of the log, and the size that the `checkpoint` file vouches for."""
+    def _head(self, log: Log, note: str) -> tuple[Head, int | None]:
+        """The end of the log, and the size that the stored checkpoint vouches for."""
         last = log.last()
         if last is None:
             return Head(merkle.Frontier(), events.GENESIS, {}), None
-        size, prev = last.seq + 1, last.subtrees[:32].hex()
+        size, prev = last.seq + 1, last.hash.hex()
         peaks = merkle.subtrees(0, size)
-        if self._last and (self._last[0], self._last[1].note) == (prev, on_disk):
+        if self._last and (self._last[0], self._last[1].note) == (prev, note):
             nodes = {peak: self._last[1].nodes[peak] for peak in peaks}
             return Head(merkle.Frontier(size, list(nodes.values())), prev, nodes), size
         last.event()
         nodes = {peak: log.node(*peak) for peak in peaks}
-        frontier = merkle.Frontier(size, list(nodes.values()))
-        signed_size = require_extension(self._store.folder, self._key, log, frontier, on_disk)
+        signed_size = require_extension(self._storage, log, note)
         if signed_size is None:
-            torn = self._store.folder / folder.CHECKPOINT
+            torn = self._storage.store.checkpoint_location
             logger.warning("%s is absent or torn. Writing it again.", torn)
-        return Head(frontier, prev, nodes), signed_size
-
-
-def require_extension(
-    where: Path, key: VerifierKey, log: Log, frontier: merkle.Frontier, on_disk: str
-) -> int | None:
-    """The size that was last signed, or None if the file is torn. Signing a fork is refused."""
-    try:
-        signed = Checkpoint.verified(on_disk, key)
-    except IntegrityError:
-        return None
-    if signed.size <= frontier.size:
-        proof = merkle.consistency_proof(signed.size, frontier.size, log.node)
-        if merkle.extends(frontier.root(), frontier.size, signed.root, signed.size, proof):
-            return signed.size
-    raise IntegrityError(
-        "behind_checkpoint",
-        f"This ledger has {frontier.size} events, which do not extend the {signed.size} that it "
-        f"last signed, so it will not sign again. Restore a newer copy, or "
-        f"{folder.successor_advice(where)}",
-    )
+        return Head(merkle.Frontier(size, list(nodes.values())), prev, nodes), signed_size

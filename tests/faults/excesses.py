@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from evidence_ledger import Ledger, LedgerError, read_suite
-from evidence_ledger.protocols.suites import from_json
+from evidence_ledger.protocols.suite_checks import from_json
 from evidence_ledger.records.runs import Submission
 from tests.faults.judges import Sample, one_case, samples
 from tests.golden.scenarios import dumps, review

@@ -13,7 +13,7 @@ from pathlib import Path
 from evidence_ledger.api import starter
 from evidence_ledger.chain.canonical import canonical
 from evidence_ledger.protocols import registry
-from evidence_ledger.protocols.suites import from_json
+from evidence_ledger.protocols.suite_checks import from_json
 from evidence_ledger.records.findings import Outcome
 from evidence_ledger.records.suites import Suite
 from tests.golden.scenarios import dumps, reflection, review

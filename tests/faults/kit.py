@@ -7,8 +7,8 @@ from pathlib import Path
 
 from evidence_ledger import Ledger
 from evidence_ledger.api.cli import main
+from evidence_ledger.chain.checkpoints import check_receipt
 from evidence_ledger.chain.notes import VerifierKey
-from evidence_ledger.chain.receipts import check_receipt
 from tests.service.kit import plan, suite
 
 CHECKOUT = Path(__file__).parents[2]

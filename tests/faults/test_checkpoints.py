@@ -7,9 +7,8 @@ import pytest
 from hypothesis import example, given, settings
 
 from evidence_ledger import Ledger
-from evidence_ledger.chain.checkpoints import Checkpoint
+from evidence_ledger.chain.checkpoints import Checkpoint, check_receipt
 from evidence_ledger.chain.notes import VerifierKey
-from evidence_ledger.chain.receipts import check_receipt
 from evidence_ledger.records.errors import IntegrityError, InvalidInput
 from tests.chain.test_notes import NOTE, OTHER, SIGNER, TEXT
 from tests.faults.kit import body_for

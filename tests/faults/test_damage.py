@@ -8,6 +8,7 @@ from evidence_ledger import Ledger
 from evidence_ledger.records.access import Action
 from evidence_ledger.records.errors import IntegrityError
 from evidence_ledger.records.runs import Submission
+from evidence_ledger.service.ledger import Holder
 from tests.api.web.world import Web
 from tests.faults.damage import RUNS, Original, damage_pages
 from tests.service.kit import answer, database, refused
@@ -216,9 +217,9 @@ def _respond_late(ledger, original):
         ("DELETE FROM runs WHERE name = 'given-up'",
          lambda ledger, o: ledger.plan(o.answers["suites"]["suites"][0]["id"], "given-up", "m")),
         ("UPDATE grants SET revoked = 0",
-         lambda ledger, o: ledger._as_holder_of(o.revoked["token"], Action.READ, None)),
+         lambda ledger, o: Holder.of(ledger, o.revoked["token"], Action.READ, None)),
         ("UPDATE grants SET role = 'operator'",
-         lambda ledger, o: ledger._as_holder_of(o.token["token"], Action.OPERATE, None)),
+         lambda ledger, o: Holder.of(ledger, o.token["token"], Action.OPERATE, None)),
     ],
 )  # fmt: skip
 def test_nothing_is_recorded_or_allowed_on_an_edited_projection(original, folder, statement, write):

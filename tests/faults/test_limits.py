@@ -17,10 +17,11 @@ from evidence_ledger.api.http.routes import ROUTES
 from evidence_ledger.api.web import site
 from evidence_ledger.protocols.review import output, reviewers
 from evidence_ledger.protocols.review.quotes import Quotable
-from evidence_ledger.protocols.suites import build_suite
+from evidence_ledger.protocols.suite_checks import build_suite
 from evidence_ledger.records import limits
 from evidence_ledger.runs import planning
-from evidence_ledger.service import folder, tokens
+from evidence_ledger.service.commands import LONGEST_TOKEN_LIFE
+from evidence_ledger.store.contract import WAIT_SECONDS
 from tests.faults.judges import samples
 from tests.faults.kit import CHECKOUT, body_for
 from tests.servers import PATIENCE, running
@@ -97,7 +98,7 @@ def test_what_is_past_a_limit_is_refused_under_the_caps(outcomes):
 
 def test_the_manual_states_the_limits_that_are_kept_beside_their_code():
     """tests/api/http/test_manual.py has those of the two `limits` modules."""
-    lines = (CHECKOUT / "docs" / "operations.md").read_text("utf-8").split("\n")
+    lines = (CHECKOUT / "docs" / "reference" / "limits.md").read_text("utf-8").split("\n")
     bodies = {route.path.rpartition("/")[2]: route.body_bytes for route in ROUTES if route.body}
     day, bounds = 24 * 3600, planning._BOUNDS
     for start, stated in {
@@ -110,8 +111,8 @@ def test_the_manual_states_the_limits_that_are_kept_beside_their_code():
         "The body of a failure": f"{bodies['failures'] / MIB:g} MiB",
         "The body of a failure or a stopped": f"{bodies['rejections'] / MIB:g} MiB",
         "A form of the web": f"{site.FORM_BYTES / MIB:g} MiB",
-        "Waiting for another process": f"{folder.WAIT_SECONDS:g} s",
-        "A token's `--expires-in`": f"{tokens._LONGEST_LIFE / 365 / day:g} years",
+        "Waiting for another process": f"{WAIT_SECONDS:g} s",
+        "A token's `--expires-in`": f"{LONGEST_TOKEN_LIFE / 365 / day:g} years",
         "A line of a suite": f"{text_file.LINE_BYTES / MIB:g} MiB",
     }.items():
         (row,) = [line for line in lines if line.startswith(f"| {start}")]

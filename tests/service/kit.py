@@ -9,9 +9,10 @@ import pytest
 
 from evidence_ledger import Ledger, LedgerError
 from evidence_ledger.api.client.connection import every
-from evidence_ledger.protocols.suites import from_json
+from evidence_ledger.protocols.suite_checks import from_json
 from evidence_ledger.records.access import Action
 from evidence_ledger.service.auditing import verify_ledger
+from evidence_ledger.service.ledger import Holder
 from evidence_ledger.service.transaction import Environment
 
 MIB = 2**20
@@ -59,7 +60,7 @@ def content(ledger, event, role):
 
 def holder(ledger, role="collector", **options):
     """The ledger as the holder of a new token sees it."""
-    return ledger._as_holder_of(ledger.create_token(role, **options)["token"], Action.LOOK, None)
+    return Holder.of(ledger, ledger.create_token(role, **options)["token"], Action.LOOK, None)
 
 
 def folder_of(ledger):

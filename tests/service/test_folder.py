@@ -16,7 +16,6 @@ from evidence_ledger.chain import events as chain_events
 from evidence_ledger.protocols import registry
 from evidence_ledger.records.errors import IntegrityError, Unavailable, Unsupported
 from evidence_ledger.records.events import Draft
-from evidence_ledger.service import folder as files
 from tests.service.kit import (
     assert_sound,
     database,
@@ -116,7 +115,7 @@ def test_what_a_later_version_recorded_is_not_rebuilt_in_part(ledger, monkeypatc
             patch.setattr(chain_events, "FORMAT_VERSION", 2)
             ledger.seal("r")
     else:
-        monkeypatch.delitem(registry._MODULES, ("decision", 1))
+        monkeypatch.delitem(registry.MODULES, ("decision", 1))
         with refused("unknown_protocol", Unsupported):
             ledger.respond("r", trial, b"even")
         with refused("unknown_protocol", Unsupported):
@@ -144,7 +143,7 @@ def test_a_commit_whose_checkpoint_failed_gives_no_receipt_until_it_is_repeated(
         raise OSError(28, "No space left on device")
 
     with monkeypatch.context() as patch, refused("storage_failed", Unavailable):
-        patch.setattr(files, "write_checkpoint", full)
+        patch.setattr(ledger._store, "keep_checkpoint", full)
         ledger.respond("r", trial, b"even")
     receipt = ledger.respond("r", trial, b"even")
     assert (receipt["duplicate"], receipt["checkpoint"].split("\n")[1]) == (True, "4")

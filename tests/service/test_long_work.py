@@ -8,9 +8,9 @@ import pytest
 
 from evidence_ledger import Ledger
 from evidence_ledger.runs.projections import Projector
-from evidence_ledger.runs.reports import Scorecard
-from evidence_ledger.store.log import Log
-from evidence_ledger.store.witness import Witness
+from evidence_ledger.runs.scorecard import Scorecard
+from evidence_ledger.store.checking import CheckedState
+from evidence_ledger.store.sqlite.log import SqliteLog
 from tests.service.kit import assert_sound, folder_of, plan
 
 
@@ -20,12 +20,12 @@ def score(ledger):
 
 
 WORK = {
-    "counting for the seal": (Witness, "counts", lambda ledger: ledger.seal("long")),
+    "counting for the seal": (CheckedState, "check_counts", lambda ledger: ledger.seal("long")),
     "judging again for the score": (Projector, "_frozen", score),
     "computing the report": (Scorecard, "report", score),
     "making the findings": (Scorecard, "findings", score),
     "abandoning": (Scorecard, "report", lambda ledger: ledger.abandon("long", "Wrong model.")),
-    "exporting": (Log, "rows", lambda ledger: ledger.export(io.BytesIO())),
+    "exporting": (SqliteLog, "entries", lambda ledger: ledger.export(io.BytesIO())),
 }
 
 

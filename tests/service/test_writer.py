@@ -8,8 +8,8 @@ from contextlib import contextmanager
 import pytest
 
 from evidence_ledger import Submission
+from evidence_ledger.chain.checkpoints import check_receipt
 from evidence_ledger.chain.notes import VerifierKey
-from evidence_ledger.chain.receipts import check_receipt
 from evidence_ledger.records.access import Action
 from evidence_ledger.runs import lifecycle
 from evidence_ledger.service import writer

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from evidence_ledger import Ledger
+from evidence_ledger.chain.checkpoints import check_receipt
 from evidence_ledger.chain.notes import VerifierKey
-from evidence_ledger.chain.receipts import check_receipt
 from evidence_ledger.records.errors import Unavailable
 from tests.service.kit import assert_sound, database, events, folder_of, plan, refused, suite
 

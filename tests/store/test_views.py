@@ -16,7 +16,7 @@ from tests.api.render import gallery
 from tests.needs import package
 
 VIEWS = ("report_runs", "report_trials", "report_matrix", "report_events")
-MANUAL = Path(__file__).resolve().parents[2] / "docs" / "reporting.md"
+MANUAL = Path(__file__).resolve().parents[2] / "docs" / "reference" / "reporting.md"
 
 
 @pytest.fixture(scope="module")

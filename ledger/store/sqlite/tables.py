@@ -1,16 +1,19 @@
-"""The projections in SQL, for the length of one transaction."""
+"""The projections in SQLite, for the length of one transaction."""
 
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, starmap
+from typing import TypeVar
 
-from ..chain.canonical import canonical
-from ..records.access import Grant, Role
-from ..records.events import EventType
-from ..records.runs import RegisteredSuite, Remark, Run, Trial
-from ..records.suites import Case
-from ..runs.state import Overlap
-from . import rows
+from ...chain.canonical import canonical
+from ...records.access import Grant
+from ...records.events import EventType
+from ...records.runs import RegisteredSuite, Remark, Run, Trial
+from ...records.suites import Case
+from ...runs.state import Overlap
+from . import codec
+
+T = TypeVar("T")
 
 _CASES_AT_ONCE = 50_000
 _HELD_BACK = 20_000
@@ -23,10 +26,28 @@ _UPDATE_TRIAL = """
     UPDATE trials SET dormant = ?, attempts = ?, rejections = ?, response_seq = ?, attempt = ?,
         actor = ?, via = ?, status = ?, finding = ?, call = ?
     WHERE run = ? AND id = ?"""
+# It steps through the index from one name to the next, so it costs nothing for each event.
+_UNLISTED_RUN = """
+    WITH RECURSIVE named (run) AS (
+        SELECT min(run) FROM events
+        UNION SELECT (SELECT min(run) FROM events WHERE run > named.run) FROM named
+    )
+    SELECT run FROM named LEFT JOIN runs ON name = run
+    WHERE run NOT NULL
+        AND NOT coalesce(instr(plan, '"seq":' || seq || ',"suite":"' || suite || '"'), 0)"""
+_UNLISTED_SUITE = """
+    SELECT events.seq FROM events LEFT JOIN suites USING (seq)
+    WHERE run IS NULL AND type = 'suite.registered'
+        AND id IS NOT lower(hex(substr(subtrees, 1, 32)))"""
+_HAS_WHOLE_OVERLAPS = """
+    SELECT EXISTS (SELECT 1 FROM overlaps WHERE suite = ?1 AND other = ?1) AND NOT EXISTS (
+        SELECT other, other_split, suite, split FROM overlaps WHERE ?1 IN (suite, other)
+        EXCEPT SELECT * FROM overlaps WHERE ?1 IN (suite, other)
+    )"""
 
 
-class SqlState:
-    """Changes to runs and trials are held back until `flush`, so that a batch costs little."""
+class SqliteState:
+    """A `StoredState`. Changes to runs and trials wait for `flush`, so that a batch is cheap."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
@@ -39,12 +60,14 @@ class SqlState:
     def flush(self) -> None:
         if self._changed_runs:
             runs = map(self._runs.__getitem__, self._changed_runs)
-            self._connection.executemany(_UPDATE_RUN, [(*rows.of_run(r), r.plan.seq) for r in runs])
+            self._connection.executemany(
+                _UPDATE_RUN, [(*codec.of_run(r), r.plan.seq) for r in runs]
+            )
             self._changed_runs.clear()
         if self._changed_trials:
             keys = sorted(self._changed_trials)
             encoded: dict[int, str | None] = {}
-            values = [rows.of_trial(self._trials[key], encoded) + key for key in keys]
+            values = [codec.of_trial(self._trials[key], encoded) + key for key in keys]
             self._connection.executemany(_UPDATE_TRIAL, values)
             self._changed_trials.clear()
         self._trials.clear()
@@ -58,33 +81,33 @@ class SqlState:
 
     def suite(self, suite_id: str) -> RegisteredSuite | None:
         row = self._execute("SELECT * FROM suites WHERE id = ?", suite_id).fetchone()
-        return rows.suite(row) if row else None
+        return codec.suite(row) if row else None
 
     def suite_named(self, name: str, version: str) -> RegisteredSuite | None:
         sql = "SELECT * FROM suites WHERE name = ? AND version = ?"
         row = self._execute(sql, name, version).fetchone()
-        return rows.suite(row) if row else None
+        return codec.suite(row) if row else None
 
     def versions_of(self, name: str) -> Sequence[RegisteredSuite]:
         sql = "SELECT * FROM suites WHERE name = ? ORDER BY seq"
-        return list(map(rows.suite, self._execute(sql, name)))
+        return list(map(codec.suite, self._execute(sql, name)))
 
     def suites_after(self, seq: int) -> Iterator[RegisteredSuite]:
         sql = "SELECT * FROM suites WHERE seq > ? ORDER BY seq"
-        return map(rows.suite, self._execute(sql, seq))
+        return map(codec.suite, self._execute(sql, seq))
 
     def put_suite(self, suite: RegisteredSuite) -> None:
         sql = "INSERT OR REPLACE INTO suites VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
-        self._execute(sql, *rows.of_suite(suite))
+        self._execute(sql, *codec.of_suite(suite))
 
     def add_cases(
         self, suite: RegisteredSuite, cases: Iterable[Case], inputs: Iterable[bytes] | None
     ) -> None:
         many, seq = self._connection.executemany, suite.seq
 
-        def values(position: int, case: Case) -> rows.Values:
+        def values(position: int, case: Case) -> codec.Values:
             reference = canonical(case.reference).decode()
-            tags = rows.text(case.tags) if case.tags else "[]"
+            tags = codec.text(case.tags) if case.tags else "[]"
             return seq, position, case.id, reference, case.group, case.split, tags
 
         numbered = enumerate(cases)
@@ -107,15 +130,14 @@ class SqlState:
 
     def input(self, suite: RegisteredSuite, case: int) -> bytes | None:
         sql = "SELECT CAST(input AS BLOB) FROM inputs WHERE suite = ? AND position = ?"
-        row = self._execute(sql, suite.seq, case).fetchone()
-        return row[0] if row else None
+        return _first(self._execute(sql, suite.seq, case))
 
     def erase_inputs(self, suite: RegisteredSuite) -> None:
         self._execute("DELETE FROM inputs WHERE suite = ?", suite.seq)
 
-    def case_id(self, suite: RegisteredSuite, case: int) -> str:
+    def case_id(self, suite: RegisteredSuite, case: int) -> str | None:
         sql = "SELECT id FROM cases WHERE suite = ? AND position = ?"
-        return str(self._execute(sql, suite.seq, case).fetchone()[0])
+        return _first(self._execute(sql, suite.seq, case))
 
     def splits(self, suite: RegisteredSuite) -> Iterator[str | None]:
         sql = "SELECT split FROM cases WHERE suite = ? ORDER BY position"
@@ -131,15 +153,15 @@ class SqlState:
         if run is None:
             row = self._execute("SELECT * FROM runs WHERE name = ?", name).fetchone()
             if row:
-                run = self._runs[name] = rows.run(row)
+                run = self._runs[name] = codec.run(row)
         return run
 
     def runs_after(self, seq: int) -> Iterator[Run]:
-        return map(rows.run, self._scan("SELECT * FROM runs WHERE seq > ? ORDER BY seq", seq))
+        return map(codec.run, self._scan("SELECT * FROM runs WHERE seq > ? ORDER BY seq", seq))
 
     def runs_on(self, suites: Iterable[str]) -> Sequence[Run]:
         sql = "SELECT * FROM runs WHERE suite IN (SELECT value FROM json_each(?)) ORDER BY seq"
-        return [rows.run(row) for row in self._scan(sql, rows.text(list(suites)))]
+        return [codec.run(row) for row in self._scan(sql, codec.text(list(suites)))]
 
     def count_runs(self) -> int:
         return int(self._execute("SELECT count(*) FROM runs").fetchone()[0])
@@ -148,7 +170,7 @@ class SqlState:
         name = run.plan.run
         if name not in self._runs and self.run(name) is None:
             sql = f"INSERT INTO runs VALUES ({', '.join('?' * 16)})"
-            self._execute(sql, *rows.of_plan(run.plan), *rows.of_run(run))
+            self._execute(sql, *codec.of_plan(run.plan), *codec.of_run(run))
         self._runs[name] = run
         self._changed_runs.add(name)
 
@@ -165,14 +187,14 @@ class SqlState:
         if trial is None:
             sql = "SELECT * FROM trials WHERE run = ? AND id = ?"
             if row := self._connection.execute(sql, key).fetchone():
-                trial = self._trials[key] = rows.trial(row)
+                trial = self._trials[key] = codec.trial(row)
         return trial
 
     def preload(self, run: Run, trial_ids: list[str]) -> None:
         """One query for a batch costs a third of what one for each of its trials does."""
         sql = "SELECT * FROM trials WHERE run = ? AND id IN (SELECT value FROM json_each(?))"
-        for row in self._execute(sql, run.plan.seq, rows.text(trial_ids)):
-            self._trials.setdefault(row[:2], rows.trial(row))
+        for row in self._execute(sql, run.plan.seq, codec.text(trial_ids)):
+            self._trials.setdefault(row[:2], codec.trial(row))
 
     def trial_of_case(self, run: Run, case_id: str, repetition: int) -> Trial | None:
         sql = """SELECT trials.* FROM suites
@@ -181,14 +203,19 @@ class SqlState:
             WHERE suites.id = ? AND cases.id = ? AND run = ? AND repetition = ?
                 AND reserve_for IS NULL"""
         row = self._execute(sql, run.plan.suite, case_id, run.plan.seq, repetition).fetchone()
-        return self._trials.setdefault(row[:2], rows.trial(row)) if row else None
+        return self._trials.setdefault(row[:2], codec.trial(row)) if row else None
 
     def trials_after(self, run: Run, after: str, answered: bool | None = None) -> Iterator[Trial]:
         """The trials that count, in the plan's order."""
         which = {None: "", True: "AND response_seq NOT NULL", False: "AND response_seq IS NULL"}
         sql = f"""SELECT * FROM trials WHERE run = ? AND id > ? AND NOT dormant {which[answered]}
             ORDER BY id"""
-        return map(rows.trial, self._scan(sql, run.plan.seq, after))
+        return map(codec.trial, self._scan(sql, run.plan.seq, after))
+
+    def count_trials(self, run: Run) -> tuple[int, int]:
+        sql = "SELECT count(*), count(response_seq) FROM trials WHERE run = ? AND NOT dormant"
+        counted, answered = self._scan(sql, run.plan.seq).fetchone()
+        return counted, answered
 
     def put_trial(self, run: Run, trial: Trial) -> None:
         key = (run.plan.seq, trial.id)
@@ -201,34 +228,38 @@ class SqlState:
         self._execute(
             "INSERT INTO remarks VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
             *remark[:6],
-            rows.text(remark.data),
-            rows.text(remark.content),
+            codec.text(remark.data),
+            codec.text(remark.content),
         )
 
     def remarks(self, run: str, kind: EventType) -> Sequence[Remark]:
         sql = "SELECT * FROM remarks WHERE run = ? AND type = ? ORDER BY seq"
-        return list(map(_remark, self._execute(sql, run, kind.value)))
+        return list(map(codec.remark, self._execute(sql, run, kind.value)))
 
     def first_rejections(self, run: Run, trial_id: str | None, count: int) -> list[Remark]:
         sql = """SELECT * FROM remarks WHERE run = ? AND type = 'submission.rejected' AND trial IS ?
             ORDER BY seq"""
-        return list(map(_remark, islice(self._execute(sql, run.name, trial_id), count)))
+        return list(map(codec.remark, islice(self._execute(sql, run.name, trial_id), count)))
 
     def rejections_after(self, run: Run, seq: int) -> Iterator[Remark]:
         sql = """SELECT * FROM remarks WHERE run = ? AND type = 'submission.rejected' AND seq > ?
             ORDER BY seq"""
-        return map(_remark, self._execute(sql, run.name, seq))
+        return map(codec.remark, self._execute(sql, run.name, seq))
+
+    def count_rejections(self, run: Run) -> int:
+        sql = "SELECT count(*) FROM remarks WHERE run = ? AND type = 'submission.rejected'"
+        return int(self._execute(sql, run.name).fetchone()[0])
 
     def grant(self, token_id: str) -> Grant | None:
         grant = self._grants.get(token_id)
         if grant is None:
             row = self._execute("SELECT * FROM grants WHERE id = ?", token_id).fetchone()
             if row:
-                grant = self._grants[token_id] = _grant(row)
+                grant = self._grants[token_id] = codec.grant(row)
         return grant
 
-    def grants_after(self, token_id: str) -> Iterator[Grant]:
-        return map(_grant, self._execute("SELECT * FROM grants WHERE id > ? ORDER BY id", token_id))
+    def grants(self) -> list[Grant]:
+        return list(map(codec.grant, self._execute("SELECT * FROM grants ORDER BY id")))
 
     def put_grant(self, grant: Grant) -> None:
         self._grants[grant.id] = grant
@@ -237,11 +268,15 @@ class SqlState:
             *(grant.id, grant.role.value, grant.run, grant.expires, grant.revoked),
         )
 
+    def unlisted_run(self) -> str | None:
+        return _first(self._execute(_UNLISTED_RUN))
 
-def _remark(row: rows.Values) -> Remark:
-    return Remark._make((*row[:6], rows.value(row[6]), rows.value(row[7])))
+    def unlisted_suite(self) -> int | None:
+        return _first(self._execute(_UNLISTED_SUITE))
+
+    def has_whole_overlaps(self, suite: RegisteredSuite) -> bool:
+        return bool(_first(self._execute(_HAS_WHOLE_OVERLAPS, suite.seq)))
 
 
-def _grant(row: rows.Values) -> Grant:
-    token_id, role, run, expires, revoked = row
-    return Grant(token_id, Role(role), run, expires, bool(revoked))
+def _first(rows: Iterator[tuple[T]]) -> T | None:
+    return next((value for (value,) in rows), None)

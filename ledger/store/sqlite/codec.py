@@ -1,4 +1,4 @@
-"""Records to rows of the projection tables, and back."""
+"""How records are written as rows of the projection tables, and read back."""
 
 import json
 from collections.abc import Callable
@@ -8,29 +8,33 @@ from typing import Any, TypeVar
 
 import orjson
 
-from ..chain.canonical import canonical
-from ..records import strict_json
-from ..records.errors import IntegrityError
-from ..records.findings import Finding, Problem, Status
-from ..records.runs import (
+from ...chain.canonical import canonical
+from ...records import strict_json
+from ...records.access import Grant, Role
+from ...records.errors import IntegrityError
+from ...records.findings import Finding, Problem, Status
+from ...records.runs import (
     Attempt,
     Cause,
     Plan,
     RegisteredSuite,
+    Remark,
     Response,
     Run,
     RunState,
     Trial,
     Via,
 )
-from ..records.strict_json import Json
-from ..records.suites import Definition
+from ...records.strict_json import Json
+from ...records.suites import Definition
 
 Values = tuple[Any, ...]
 T = TypeVar("T")
 
 
 def _or_damaged(read: Callable[[Values], T]) -> Callable[[Values], T]:
+    """Make a reader report a row that it cannot read as damage."""
+
     def reading(row: Values) -> T:
         try:
             return read(row)
@@ -142,6 +146,17 @@ def trial(row: Values) -> Trial:
     return Trial(
         trial_id, case, repetition, reserve_for, reserve, bool(dormant), tried, response, rejections
     )
+
+
+@_or_damaged
+def remark(row: Values) -> Remark:
+    return Remark._make((*row[:6], value(row[6]), value(row[7])))
+
+
+@_or_damaged
+def grant(row: Values) -> Grant:
+    token_id, role, run, expires, revoked = row
+    return Grant(token_id, Role(role), run, expires, bool(revoked))
 
 
 def _attempt(fields: list[Json]) -> Attempt:

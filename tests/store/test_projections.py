@@ -1,6 +1,6 @@
-"""One contract for every place that keeps projections."""
+"""What every store must do with the projections. Replay's memory is held to its part of that."""
 
-from contextlib import closing
+from contextlib import ExitStack
 from dataclasses import replace
 
 import pytest
@@ -21,31 +21,32 @@ from evidence_ledger.records.runs import (
     Via,
 )
 from evidence_ledger.records.suites import Case, Definition
-from evidence_ledger.runs.memory import MemoryState
-from evidence_ledger.service import folder
-from evidence_ledger.store.state import SqlState
+from evidence_ledger.runs.state import MemoryState
 
 TIME = "2031-05-06T07:08:09.000Z"
 ODD = "x'\"\u2028\U0001f600"
 
 
-@pytest.fixture(params=["memory", "sql", "sql, read back"])
-def kept(request, tmp_path):
-    """Gives the state. The last kind keeps nothing in memory from one call to the next."""
-    if request.param == "memory":
-        with MemoryState() as state:
-            yield lambda: state
-        return
-    with closing(folder.create_store(tmp_path)) as store, store.write() as snapshot:
-        snapshot.state = SqlState(snapshot._connection)
+@pytest.fixture(params=["one transaction", "a transaction each"])
+def stored(request, store):
+    """Gives the store's state, in the same transaction every time or after a commit."""
+    with store.locked(), ExitStack() as transaction:
+        session = transaction.enter_context(store.write())
 
         def state():
-            if request.param == "sql, read back":
-                snapshot.flush()
-                snapshot.state = SqlState(snapshot._connection)
-            return snapshot.state
+            nonlocal session
+            if request.param == "a transaction each":
+                transaction.close()
+                session = transaction.enter_context(store.write())
+            return session.state
 
         yield state
+
+
+@pytest.fixture(params=["store", "memory"])
+def kept(request, stored):
+    with MemoryState() as state:
+        yield stored if request.param == "store" else lambda: state
 
 
 def suite(seq, version="1"):
@@ -135,3 +136,63 @@ def test_a_grant_is_as_last_put(kept):
     for revoked in (False, True):
         kept().put_grant(Grant("g", Role.COLLECTOR, "r", TIME, revoked))
         assert kept().grant("g") == Grant("g", Role.COLLECTOR, "r", TIME, revoked)
+
+
+def test_suites_runs_and_tokens_are_listed_in_order(stored):
+    grants = [Grant(name, Role.READER, None, None) for name in ("0a", "a0")]
+    for seq, grant in zip((10, 9), grants[::-1], strict=True):
+        stored().put_suite(suite(seq, str(seq)))
+        stored().put_run(run(seq))
+        stored().put_grant(grant)
+    suites = [suite(9, "9"), suite(10, "10")]
+    assert list(stored().suites_after(0)) == list(stored().versions_of(ODD)) == suites
+    assert list(stored().suites_after(9)) == suites[1:]
+    assert list(stored().runs_after(0)) == [run(9), run(10)]
+    assert list(stored().runs_after(9)) == [run(10)]
+    assert stored().grants() == grants
+
+
+@pytest.fixture
+def trials(stored):
+    """Those of run 5, on suite 1. The first is answered, and the last is its dormant reserve."""
+    answered = Trial("t1", 1, 1, reserve="t4")
+    planned = [answered, Trial("t2", 0, 1), Trial("t3", 1, 2), Trial("t4", 1, 1, "t1", None, True)]
+    stored().put_suite(suite(1))
+    stored().add_cases(suite(1), [Case("b", 0, "x", split="dev"), Case(ODD, 0, "y")], None)
+    stored().put_run(run(5))
+    stored().add_trials(run(5), planned)
+    response = Response(7, None, "g", Via.DIRECT, Status.VALID, Finding(), {})
+    stored().put_trial(run(5), answered := answered._replace(response=response))
+    return [answered, *planned[1:]]
+
+
+def test_cases_keep_their_places(stored, trials):
+    assert [stored().case_id(suite(1), position) for position in range(3)] == ["b", ODD, None]
+    assert list(stored().splits(suite(1))) == ["dev", None]
+    assert [stored().has_whole_overlaps(suite(seq)) for seq in (1, 2)] == [True, False]
+
+
+def test_a_case_leads_to_its_own_trial_as_last_put(stored, trials):
+    stored().preload(run(5), ["t1", "t9"])
+    found = [stored().trial_of_case(run(5), ODD, repetition) for repetition in (1, 2, 3)]
+    assert found == [trials[0], trials[2], None]
+
+
+def test_only_the_trials_that_count_are_listed_and_counted(stored, trials):
+    assert list(stored().trials_after(run(5), "")) == trials[:3]
+    assert list(stored().trials_after(run(5), "t2")) == [trials[2]]
+    assert list(stored().trials_after(run(5), "", answered=True)) == [trials[0]]
+    assert list(stored().trials_after(run(5), "", answered=False)) == trials[1:3]
+    assert stored().count_trials(run(5)) == (3, 1)
+
+
+def test_rejections_are_listed_by_run_and_by_trial(stored):
+    kind = EventType.SUBMISSION_REJECTED.value
+    places = [("r1", "t1"), ("r1", None), ("r2", "t1"), ("r1", "t1"), ("r1", "t1")]
+    remarks = [Remark(n, TIME, "g", kind, *place, {}, None) for n, place in enumerate(places)]
+    for remark in (*remarks, remarks[0]._replace(seq=9, type=EventType.RUN_ANNOTATED.value)):
+        stored().add_remark(remark)
+    assert stored().first_rejections(run(1), "t1", 2) == [remarks[0], remarks[3]]
+    assert stored().first_rejections(run(1), None, 2) == [remarks[1]]
+    assert list(stored().rejections_after(run(1), 1)) == remarks[3:]
+    assert stored().count_rejections(run(1)) == 4

@@ -1,0 +1,113 @@
+"""Work on the log as a whole: holding it to a checkpoint, rebuilding from it and exporting it."""
+
+from collections.abc import Iterator
+from itertools import takewhile
+from typing import BinaryIO
+
+from ..audit import bundle
+from ..chain import events, merkle
+from ..chain.checkpoints import Checkpoint
+from ..protocols import registry
+from ..records.errors import IntegrityError
+from ..records.events import FORMAT_VERSION, Event, EventType
+from ..records.views import Rebuilt
+from ..runs.projections import Projector
+from ..runs.state import State
+from ..store.contract import Entry, Log, damaged, newer
+from ..store.disk import successor_advice
+from .transaction import Snapshot, Storage
+
+
+def frontier(log: Log) -> merkle.Frontier:
+    size = log.size()
+    return merkle.Frontier(size, [log.node(*peak) for peak in merkle.subtrees(0, size)])
+
+
+def extends(log: Log, signed: Checkpoint) -> bool:
+    """Whether the log begins with the events that a checkpoint signed."""
+    tree = frontier(log)
+    if signed.size > tree.size:
+        return False
+    proof = merkle.consistency_proof(signed.size, tree.size, log.node)
+    return merkle.extends(tree.root(), tree.size, signed.root, signed.size, proof)
+
+
+def require_extension(storage: Storage, log: Log, note: str) -> int | None:
+    """Refuse a log that forks from its last checkpoint. Returns that one's size, unless torn."""
+    try:
+        signed = Checkpoint.verified(note, storage.key)
+    except IntegrityError:
+        return None
+    if extends(log, signed):
+        return signed.size
+    raise IntegrityError(
+        "behind_checkpoint",
+        f"This ledger has {log.size()} events, which do not extend the {signed.size} that it "
+        f"last signed, so it will not sign again. Restore a newer copy, or "
+        f"{successor_advice(storage.store.location)}",
+    )
+
+
+def checked_events(log: Log) -> Iterator[tuple[Event, int]]:
+    """Each event with its format's version. A broken chain, or a blob that is lost, raises."""
+    tree, prev = merkle.Frontier(), events.GENESIS
+    absent: dict[str, int] = {}
+    for entry in log.entries():
+        event, fields = entry.event(), events.parse(entry.body)
+        place = tree.size, prev, b"".join(tree.append(entry.hash))
+        if (entry.seq, fields.get("prev"), entry.subtrees) != place:
+            raise damaged(f"event {entry.seq} does not follow the one before it")
+        prev = event.hash
+        absent.update((each, event.seq) for each in bundle.blob_order(event) if each not in log)
+        for erased in erased_by(event):
+            absent.pop(erased, None)
+        yield event, fields.get("v", 0)
+    if absent:
+        raise damaged(f"a blob of event {min(absent.values())} is absent, and was not redacted")
+
+
+def erased_by(event: Event) -> list[str]:
+    """The ids of the blobs that the event redacts, if it is a redaction."""
+    return event.data["blobs"] if event.type == EventType.BLOB_REDACTED else []
+
+
+def project(log: Log, state: State) -> None:
+    """Fold the whole log into an empty `state`. What a later version wrote is refused."""
+    projector, known = Projector(state), frozenset(EventType)
+    for event, version in checked_events(log):
+        if version != FORMAT_VERSION or event.type not in known:
+            raise newer()
+        is_plan = event.type == EventType.PLAN_FROZEN
+        if is_plan and registry.find(event.data["protocol"], event.data["scorer"]) is None:
+            raise newer()
+        projector.apply(event, log)
+
+
+def rebuild(storage: Storage) -> Rebuilt:
+    """Make the projections again, all or nothing. It signs nothing, so it needs no signing key."""
+    store = storage.store
+    with store.locked(), store.write() as session:
+        session.reset()
+        project(session.log, session.state)
+        require_extension(storage, session.log, store.checkpoint())
+        return {"events": session.log.size(), "runs": session.state.count_runs()}
+
+
+def export(
+    snapshot: Snapshot, note: str, file: BinaryIO, run: str | None, with_blobs: bool, start: int
+) -> None:
+    """Write the events from `start` that `note` signed as a bundle, with all blobs or one run's."""
+    log, size = snapshot.log, Checkpoint.unverified(note).size
+    suite = None if run is None else snapshot.run(run).plan.suite
+    if log.size() < size:
+        raise IntegrityError("behind_checkpoint", "The ledger is behind its own checkpoint.")
+
+    def entries() -> Iterator[Entry]:
+        return takewhile(lambda entry: entry.seq < size, log.entries(start - 1))
+
+    def blobs() -> Iterator[bytes]:
+        for event in map(Entry.event, entries() if with_blobs else ()):
+            if run is None or event.run == run or event.hash == suite:
+                yield from filter(None, map(log.get, bundle.blob_order(event)))
+
+    bundle.write(file, note, lambda: (entry.body for entry in entries()), blobs)

@@ -1,0 +1,241 @@
+"""What the service asks of a store. `tests/store/test_contract.py` holds each back end to it.
+
+A store keeps the log, the projections, the last signed checkpoint and the write lock, but never
+the signing key. It raises only `LedgerError`, whatever its driver raised.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from typing import NamedTuple, Protocol
+
+from ..chain import events
+from ..chain.blobs import Blobs
+from ..records.access import Grant
+from ..records.errors import IntegrityError, Unavailable, Unsupported
+from ..records.events import Event, EventType
+from ..records.runs import RegisteredSuite, Remark, Run, Trial
+from ..runs.state import State
+
+HASH_BYTES = 32
+WAIT_SECONDS = 30.0
+"""How long a writer waits for the lock, unless it is told otherwise."""
+
+
+class Entry(NamedTuple):
+    """An event's exact bytes, with what a store finds it by."""
+
+    seq: int
+    type: str
+    run: str | None
+    subtrees: bytes
+    """The root of each Merkle subtree that the event completes, from its own hash upwards."""
+    body: bytes
+
+    @property
+    def hash(self) -> bytes:
+        return self.subtrees[:HASH_BYTES]
+
+    def event(self) -> Event:
+        """The decoded event. It raises unless the bytes are still the ones that were hashed."""
+        try:
+            event = events.decode(self.body)
+        except (IntegrityError, KeyError, TypeError, AttributeError):
+            event = None
+        stored = self.seq, self.type, self.run, self.hash.hex()
+        if not event or (event.seq, event.type, event.run, event.hash) != stored:
+            raise damaged(f"event {self.seq} does not match its hash")
+        return event
+
+
+class Tally(NamedTuple):
+    """How many responses and rejections some events record."""
+
+    valid: int
+    invalid: int
+    rejected: int
+
+
+class Log(Blobs, Protocol):
+    """Events, tree nodes, blobs and tokens' secrets: all that cannot be made again.
+
+    Events come in order. A `run` of None selects those that belong to no run. A blob is checked
+    against its id whenever it is read.
+    """
+
+    def append(self, entry: Entry, blobs: Mapping[str, bytes]) -> None:
+        """Add the next event, with new blobs. Anything else fails, at the latest on commit."""
+
+    def size(self) -> int: ...
+
+    def last(self) -> Entry | None: ...
+
+    def entry(self, seq: int) -> Entry:
+        """Raises if the event is absent."""
+
+    def entries(self, after: int | None = None) -> Iterator[Entry]: ...
+
+    def entries_of(self, run: str, first: int, last: int) -> Iterator[Entry]:
+        """A run's events from `first` to `last`. A damaged index raises, and omits none."""
+
+    def backwards(self, run: str | None) -> Iterator[Entry]:
+        """A run's events from the latest. Taking only the first must be cheap."""
+
+    def find(
+        self, run: str | None, *types: EventType, after: int = -1, containing: str = ""
+    ) -> Iterator[Entry]:
+        """A run's events of these types, whose bytes contain the given text."""
+
+    def mentioning(self, text: str) -> Iterator[Entry]:
+        """The events, of any run or none, whose bytes contain `text`."""
+
+    def tally(self, run: str, after: int, last: int) -> Tally:
+        """Counted within the store, since a run may have millions of events."""
+
+    def node(self, level: int, index: int) -> bytes:
+        """The root of a complete subtree, as `merkle.Nodes` describes."""
+
+    def count_blobs(self) -> int: ...
+
+    def erase(self, blob_ids: Iterable[str]) -> None:
+        """Delete blobs. It fails unless the last event is the redaction that names them."""
+
+    def add_secret(self, digest: bytes, token_id: str) -> None: ...
+
+    def token_of(self, digest: bytes) -> str | None: ...
+
+
+class StoredState(State, Protocol):
+    """The projections: what the rules need, and the lists and look-ups that views need too."""
+
+    def suites_after(self, seq: int) -> Iterator[RegisteredSuite]: ...
+
+    def case_id(self, suite: RegisteredSuite, case: int) -> str | None: ...
+
+    def splits(self, suite: RegisteredSuite) -> Iterator[str | None]:
+        """The split of each case, in the suite's order."""
+
+    def runs_after(self, seq: int) -> Iterator[Run]: ...
+
+    def preload(self, run: Run, trial_ids: list[str]) -> None:
+        """A hint that these trials are about to be read."""
+
+    def trial_of_case(self, run: Run, case_id: str, repetition: int) -> Trial | None:
+        """The case's own trial, never its reserve."""
+
+    def trials_after(self, run: Run, after: str, answered: bool | None = None) -> Iterator[Trial]:
+        """The trials that count, by id, which is the plan's order."""
+
+    def count_trials(self, run: Run) -> tuple[int, int]:
+        """How many trials count, and how many of them have a response."""
+
+    def first_rejections(self, run: Run, trial_id: str | None, count: int) -> list[Remark]:
+        """Of one trial or, for None, of those that name no trial."""
+
+    def rejections_after(self, run: Run, seq: int) -> Iterator[Remark]: ...
+
+    def count_rejections(self, run: Run) -> int: ...
+
+    def grants(self) -> list[Grant]:
+        """Every token, by id."""
+
+    def unlisted_run(self) -> str | None:
+        """A run that has events, but that a list of runs would omit or misplace."""
+
+    def unlisted_suite(self) -> int | None:
+        """The event of a registered suite that a list of suites would omit."""
+
+    def has_whole_overlaps(self, suite: RegisteredSuite) -> bool:
+        """Whether the suite overlaps itself, and each other overlap is stored both ways."""
+
+
+class Session(Protocol):
+    """One transaction. It sees its own writes, and no one else's since its first read."""
+
+    @property
+    def log(self) -> Log: ...
+
+    @property
+    def state(self) -> StoredState: ...
+
+    def reset(self) -> None:
+        """Empty the projections, and put the indexes, views and guards back as they were made."""
+
+    def migrations_ahead(self) -> int:
+        """Above zero if a later version made the schema, and below if an earlier one did."""
+
+    def altered_guards(self) -> list[str]:
+        """The names of the triggers that were dropped, added or changed."""
+
+    def physical_faults(self) -> list[str]:
+        """What the database's own check of its files finds."""
+
+    def differences(self, project: Callable[[State], object]) -> list[str]:
+        """Where the projections differ from empty ones that `project` fills. It writes nothing."""
+
+
+class Store(Protocol):
+    """One ledger's storage. Threads may share a `Store`, and many may be open on one ledger.
+
+    A writer holds `locked` from before `write` until it has signed and kept the new checkpoint.
+    """
+
+    @property
+    def location(self) -> str:
+        """How commands and messages name this ledger. It holds no password."""
+
+    @property
+    def checkpoint_location(self) -> str: ...
+
+    @property
+    def is_writable(self) -> bool: ...
+
+    def read(self) -> AbstractContextManager[Session]:
+        """A consistent view, which blocks no writer."""
+
+    def locked(self) -> AbstractContextManager[None]:
+        """Exclude every other writer, in any thread, process or machine, or raise `busy`."""
+
+    def paused(self) -> AbstractContextManager[None]:
+        """As `locked`, for a reader: it changes nothing, so it works on a read-only copy."""
+
+    def write(self) -> AbstractContextManager[Session]:
+        """A transaction under `locked`. It is durable when the block ends, or undone on error."""
+
+    def checkpoint(self) -> str:
+        """The note that was last kept, unchecked. It is empty if there is none."""
+
+    def keep_checkpoint(self, note: str) -> None:
+        """Under `locked`. It must outlast a restore of the database, though not a power cut."""
+
+    def scrub(self) -> None:
+        """Leave no copy of an erased blob in the store's files. It takes the lock itself."""
+
+    def close(self) -> None:
+        """Let go of connections. The store opens new ones if it is used again."""
+
+
+def damaged(what: str) -> IntegrityError:
+    return IntegrityError(
+        "ledger_damaged", f"The ledger is damaged: {what}. Check it with: evidence-ledger verify"
+    )
+
+
+def busy(seconds: float) -> Unavailable:
+    return Unavailable(
+        "ledger_busy",
+        f"Another process has held the ledger for {seconds:g} s. Nothing was recorded; try again.",
+    )
+
+
+def storage_failed(cause: str) -> Unavailable:
+    return Unavailable(
+        "storage_failed",
+        f"The storage failed ({cause}). Check the disk's space and the folder's "
+        "permissions, then try again: a repeated submission is harmless.",
+    )
+
+
+def newer() -> Unsupported:
+    return Unsupported(
+        "newer_ledger", "A later version of evidence-ledger wrote this ledger. Upgrade to it."
+    )

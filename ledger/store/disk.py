@@ -1,0 +1,110 @@
+"""Files that any back end needs: durable writes, the signing key, and the errors of both."""
+
+import os
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from ..chain.notes import Signer, VerifierKey
+from ..records.errors import IntegrityError, InvalidInput, LedgerError, Refused
+from .contract import storage_failed
+
+
+class StorageErrors(AbstractContextManager[None]):
+    """Within this block, a failed disk or a value that cannot be stored is a `LedgerError`."""
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error and (translated := self.translate(error)):
+            raise translated from error
+
+    def translate(self, error: BaseException) -> LedgerError | None:
+        if isinstance(error, UnicodeEncodeError | OverflowError):
+            return InvalidInput("invalid_field", f"A name or number cannot be stored: {error}.")
+        if isinstance(error, OSError):
+            # The file's folder is no business of a server's clients.
+            where = f"{os.path.basename(error.filename)}: " if error.filename else ""
+            return storage_failed(f"{where}{error.strerror or error}")
+        return None
+
+
+@dataclass(frozen=True, slots=True)
+class KeyFile:
+    """A ledger's private key, in PEM. It is kept outside the store, which never sees it."""
+
+    path: Path
+
+    def create(self, private: Ed25519PrivateKey) -> None:
+        from cryptography.hazmat.primitives import serialization as forms
+
+        form = forms.Encoding.PEM, forms.PrivateFormat.PKCS8, forms.NoEncryption()
+        write_new(self.path, private.private_bytes(*form), 0o600)
+
+    def exists(self) -> bool:
+        return self.path.exists()
+
+    def signer(self, key: VerifierKey) -> Signer:
+        """Raises unless the file holds the private half of `key`."""
+        from cryptography.hazmat.primitives.serialization import load_pem_private_key
+
+        try:
+            private = load_pem_private_key(self.path.read_bytes(), None)
+        except FileNotFoundError:
+            raise Refused(
+                "no_signing_key",
+                f"{self.path.parent} has no {self.path.name}, so it can be read but not written. "
+                f"If the key is lost, {successor_advice(self.path.parent)}",
+            ) from None
+        except (ValueError, TypeError):
+            private = None
+        signer = Signer(key.name, private) if isinstance(private, Ed25519PrivateKey) else None
+        if signer is None or signer.key != key:
+            raise IntegrityError("wrong_signing_key", f"{self.path} is not this ledger's key.")
+        return signer
+
+    def holds(self, key: VerifierKey) -> bool:
+        try:
+            self.signer(key)
+        except (IntegrityError, Refused):
+            return False
+        return True
+
+
+def successor_advice(location: str | Path) -> str:
+    return f"continue in a new ledger that names it: evidence-ledger init NEW --succeeds {location}"
+
+
+def make_empty(folder: Path) -> None:
+    """Make a folder that only its owner can read, or require that one which exists is empty."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        occupied = any(folder.iterdir())
+    except OSError as error:
+        raise InvalidInput("output_unwritable", f"{folder}: {error.strerror}.") from None
+    if occupied:
+        raise InvalidInput("output_exists", f"{folder} is not empty. Nothing is overwritten.")
+
+
+def write_new(path: Path, content: bytes, mode: int = 0o644) -> None:
+    """Write a file that must not exist yet, durably."""
+    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+        file.write(content)
+    sync(path)
+
+
+def move(source: Path, target: Path) -> None:
+    """Put a finished file in its place, whole or not at all, and durably."""
+    sync(source)
+    os.replace(source, target)
+    sync(target)
+
+
+def sync(path: Path) -> None:
+    """Flush a file or folder, and its name in its parent."""
+    for each in (path, path.parent):
+        descriptor = os.open(each, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,261 @@
+"""A ledger folder as a `Store`: connections, the lock and the checkpoint file.
+
+SQLite's own locking is not enough: up to 3.51.2 it can corrupt a WAL database when one connection
+checkpoints while another writes. So every commit happens under the `lock` file.
+"""
+
+import fcntl
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from pathlib import Path
+
+from ...chain.notes import NOTE_BYTES
+from ...records.errors import IntegrityError, LedgerError, Unavailable
+from ..contract import WAIT_SECONDS, busy, damaged, newer, storage_failed
+from ..disk import StorageErrors, write_new
+from .session import SqliteSession, migrate
+
+DATABASE = "ledger.db"
+DATABASE_FILES = (DATABASE, f"{DATABASE}-wal", f"{DATABASE}-shm", f"{DATABASE}-journal")
+CHECKPOINT = "checkpoint"
+LOCK = "lock"
+
+_FIRST_PAUSE = 0.0002
+_LONGEST_PAUSE = 0.005
+_BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
+_CANNOT_WRITE = (
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_READONLY,
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_PERM,
+    sqlite3.SQLITE_NOMEM,
+)
+
+
+class SqliteStore:
+    """Making one opens nothing. `wait` is how many seconds to wait for another writer."""
+
+    def __init__(self, folder: Path, wait: float = WAIT_SECONDS) -> None:
+        self.folder = folder
+        self.location = str(folder)
+        self.checkpoint_location = str(folder / CHECKPOINT)
+        self._path = folder / DATABASE
+        self._lock = str(folder / LOCK)
+        self._wait = wait
+        self._errors = _DriverErrors(wait)
+        self._idle: list[sqlite3.Connection] = []
+        self._writer: sqlite3.Connection | None = None
+
+    @property
+    def is_writable(self) -> bool:
+        return os.access(self.folder, os.W_OK)
+
+    def exists(self) -> bool:
+        return self._path.is_file()
+
+    def create(self) -> None:
+        """Make an empty database, in a folder that has none."""
+        with self._errors:
+            write_new(self._path, b"")
+        self._migrate()
+
+    def upgrade(self) -> None:
+        """Apply any pending migrations. A database that was never a ledger is left as it is."""
+        with self.read() as session:
+            applied, ahead = session.migrations_applied(), session.migrations_ahead()
+        if ahead > 0:
+            raise newer()
+        if applied < 1:
+            raise IntegrityError(
+                "ledger_damaged", f"{self._path} is empty, or is not the database of a ledger."
+            )
+        if ahead:
+            self._migrate()
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+        if self._writer:
+            self._writer.close()
+            self._writer = None
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        with self._errors:
+            # Each holder opens the file anew, so threads exclude each other as processes do.
+            descriptor = os.open(self._lock, os.O_RDONLY | os.O_CREAT, 0o644)
+            try:
+                _acquire(descriptor, self._wait)
+                yield
+            finally:
+                os.close(descriptor)
+
+    def paused(self) -> AbstractContextManager[None]:
+        """A folder without a lock file has had no writer."""
+        return self.locked() if os.path.exists(self._lock) else nullcontext()
+
+    @contextmanager
+    def read(self) -> Iterator[SqliteSession]:
+        with self._errors:
+            try:
+                connection, is_kept = self._idle.pop(), True
+            except IndexError:
+                # One opened on a read-only folder would go stale, or keep writers out, later on.
+                is_kept = self.is_writable
+                connection = self._connect()
+                connection.execute("PRAGMA query_only = ON")
+            connection.execute("BEGIN")
+            try:
+                yield SqliteSession(connection)
+            except BaseException:
+                # The traceback may hold an unfinished cursor, which would pin an old view.
+                connection.close()
+                raise
+            connection.rollback()
+            if is_kept:
+                self._idle.append(connection)
+            else:
+                connection.close()
+
+    @contextmanager
+    def write(self) -> Iterator[SqliteSession]:
+        with self._errors:
+            is_first = self._writer is None
+            connection = self._writer = self._writer or self._connect()
+            try:
+                if is_first:
+                    # The index of blob ids outgrows the default of 2 MB, and batches thrash it.
+                    connection.execute("PRAGMA cache_size = -65536")
+                    self._settle(connection)
+                connection.execute("BEGIN IMMEDIATE")
+                yield (session := SqliteSession(connection))
+                session.log.flush()
+                session.state.flush()
+                connection.commit()
+            except BaseException:
+                self._writer = None
+                # Closing alone keeps SQLite's lock for as long as a traceback holds a cursor.
+                with suppress(sqlite3.Error):
+                    connection.rollback()
+                connection.close()
+                raise
+
+    def checkpoint(self) -> str:
+        with self._errors:
+            try:
+                descriptor = os.open(self.checkpoint_location, os.O_RDONLY)
+            except FileNotFoundError:
+                return ""
+            try:
+                return os.read(descriptor, NOTE_BYTES).decode(errors="replace")
+            finally:
+                os.close(descriptor)
+
+    def keep_checkpoint(self, note: str) -> None:
+        """In place and without fsync: the file guards against a restored backup, not a crash."""
+        content = note.encode()
+        with self._errors:
+            descriptor = os.open(self.checkpoint_location, os.O_WRONLY | os.O_CREAT, 0o644)
+            try:
+                if os.write(descriptor, content) != len(content):
+                    raise OSError("it was written only in part")
+                os.ftruncate(descriptor, len(content))
+            except OSError as error:
+                raise storage_failed(f"{CHECKPOINT}: {error.strerror or error}") from None
+            finally:
+                os.close(descriptor)
+
+    def scrub(self) -> None:
+        """Rewrite the file and empty the WAL."""
+        with self.locked(), closing(self._connect()) as connection:
+            connection.execute("VACUUM")
+            if connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                raise Unavailable(
+                    "erasure_pending",
+                    "The redaction is recorded, but a long read keeps the old bytes on disk. "
+                    "Run the same command again when that is over.",
+                )
+
+    def copy_to(self, folder: Path) -> None:
+        """Make a consistent copy of the database, while others write."""
+        with self._errors, closing(self._connect()) as source:
+            source.execute("VACUUM INTO ?", (str(folder / DATABASE),))
+            with closing(sqlite3.connect(folder / DATABASE)) as copy:
+                copy.execute("PRAGMA journal_mode = WAL")
+
+    def _migrate(self) -> None:
+        with self.locked(), closing(self._connect()) as connection:
+            connection.execute("PRAGMA journal_mode = WAL")
+            migrate(connection)
+
+    def _settle(self, connection: sqlite3.Connection) -> None:
+        """Make what is already in the WAL durable, before anything is signed.
+
+        Recovery accepts a commit that was written but never flushed. The same bytes sent again
+        would then get a receipt with no write, and so no flush, of their own.
+        """
+        with suppress(FileNotFoundError), open(f"{self._path}-wal", "rb") as wal:
+            if wal.read(1):
+                os.fsync(wal.fileno())
+                # After one failed flush Linux calls the pages clean, so copy them as well.
+                with suppress(sqlite3.OperationalError):
+                    connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+
+    def _connect(self) -> sqlite3.Connection:
+        # WAL readers write an index beside the file, unless told that nothing can change.
+        frozen = not self.is_writable and not Path(f"{self._path}-wal").exists()
+        connection = sqlite3.connect(
+            self._path.resolve().as_uri() + ("?immutable=1" if frozen else "?mode=rw"),
+            uri=True,
+            timeout=self._wait,
+            isolation_level=None,
+            check_same_thread=False,
+        )
+        try:
+            connection.execute("PRAGMA synchronous = FULL")
+            connection.execute("PRAGMA fullfsync = ON")
+            connection.execute("PRAGMA trusted_schema = OFF")
+        except BaseException as error:
+            connection.close()
+            # SQLite quotes a damaged schema in its message, which the driver then cannot decode.
+            if isinstance(error, UnicodeDecodeError):
+                raise damaged(f"the schema in {DATABASE} cannot be read") from None
+            raise
+        return connection
+
+
+def _acquire(descriptor: int, wait: float) -> None:
+    """Lock a file. It polls, since a blocking `flock` has no time limit."""
+    deadline, pause = time.monotonic() + wait, _FIRST_PAUSE
+    while True:
+        try:
+            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if time.monotonic() >= deadline:
+                raise busy(wait) from None
+        time.sleep(pause)
+        pause = min(2 * pause, _LONGEST_PAUSE)
+
+
+class _DriverErrors(StorageErrors):
+    def __init__(self, wait: float) -> None:
+        self._wait = wait
+
+    def translate(self, error: BaseException) -> LedgerError | None:
+        if not isinstance(error, sqlite3.DatabaseError):
+            return super().translate(error)
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code in _BUSY:
+            return busy(self._wait)
+        if code in _CANNOT_WRITE:
+            return storage_failed(f"{DATABASE}: {error}, {error.sqlite_errorname}")
+        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            return damaged(f"{DATABASE}: {error}")
+        return IntegrityError(
+            "ledger_damaged",
+            f"The database is not as it should be ({error}). Try: evidence-ledger rebuild",
+        )

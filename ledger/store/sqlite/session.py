@@ -1,0 +1,114 @@
+"""One SQLite transaction, and the schema: migrating it, resetting it and noticing changes to it."""
+
+import sqlite3
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from functools import cache, partial
+from itertools import zip_longest
+from typing import TYPE_CHECKING
+
+from ... import migrations
+from ...records.errors import quoted
+from ...runs.state import State
+from .log import SqliteLog
+from .tables import SqliteState
+
+if TYPE_CHECKING:
+    from sqlite_utils import Database
+
+_LOG_TABLES = ("events", "blobs", "secrets")
+_OBJECTS = "SELECT name, type, sql FROM sqlite_master WHERE sql NOT NULL ORDER BY rowid"
+
+
+class SqliteSession:
+    """A `Session` on a connection whose transaction has begun."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+        self.log = SqliteLog(connection)
+        self.state = SqliteState(connection)
+
+    def reset(self) -> None:
+        execute = self._connection.execute
+        for name in _triggers(execute(_OBJECTS)):
+            execute('DROP TRIGGER "{}"'.format(name.replace('"', '""')))
+        for name, kind, sql in _expected():
+            if name not in _LOG_TABLES:
+                execute(f"DROP {kind} IF EXISTS {name}")
+                execute(sql)
+        self.state = SqliteState(self._connection)
+
+    def migrations_applied(self) -> int:
+        return int(self._connection.execute("PRAGMA user_version").fetchone()[0])
+
+    def migrations_ahead(self) -> int:
+        return self.migrations_applied() - len(migrations.scripts())
+
+    def altered_guards(self) -> list[str]:
+        ours, found = _triggers(_expected()), _triggers(self._connection.execute(_OBJECTS))
+        return [name for name in ours | found if ours.get(name) != found.get(name)]
+
+    def physical_faults(self) -> list[str]:
+        found = [row[0] for row in self._connection.execute("PRAGMA integrity_check(5)")]
+        return [] if found == ["ok"] else found
+
+    def differences(self, project: Callable[[State], object]) -> list[str]:
+        with closing(_empty_database()) as scratch:
+            project(state := SqliteState(scratch))
+            state.flush()
+            tables = (name for name, kind, _ in _expected() if kind == "table")
+            found = (self._difference(each, scratch) for each in tables if each not in _LOG_TABLES)
+            return list(filter(None, found))
+
+    def _difference(self, table: str, expected: sqlite3.Connection) -> str | None:
+        key = expected.execute(
+            "SELECT name FROM pragma_table_info(?) WHERE pk ORDER BY pk", [table]
+        )
+        sql = f"SELECT * FROM {table} ORDER BY {', '.join(name for (name,) in key)}"
+        try:
+            for own, other in zip_longest(self._connection.execute(sql), expected.execute(sql)):
+                if own != other:
+                    return f"the table {table} differs at the row {quoted((other or own)[:2])}"
+        except sqlite3.DatabaseError as error:
+            return f"the table {table} cannot be read ({error})"
+        return None
+
+
+def migrate(connection: sqlite3.Connection) -> None:
+    """Apply the pending migrations, each in one commit with its record. The caller has the lock."""
+    import sqlite_utils
+
+    pending = sqlite_utils.Migrations("evidence_ledger")
+    for number, (name, script) in enumerate(migrations.scripts(), start=1):
+        pending(name=name)(partial(_apply, number, script))  # type: ignore[type-var]
+    pending.apply(sqlite_utils.Database(connection, execute_plugins=False))
+
+
+def _apply(number: int, script: str, database: "Database") -> None:
+    """Statements run one by one, since `executescript` would commit the transaction."""
+    statement = ""
+    for line in script.splitlines(keepends=True):
+        statement += line
+        if sqlite3.complete_statement(statement):
+            database.execute(statement)
+            statement = ""
+    database.execute(f"PRAGMA user_version = {number}")
+
+
+def _triggers(objects: Iterable[tuple[str, str, str]]) -> dict[str, str]:
+    return {name: sql for name, kind, sql in objects if kind == "trigger"}
+
+
+def _empty_database() -> sqlite3.Connection:
+    """A temporary database with the current schema. It spills to disk, and is gone once closed."""
+    connection = sqlite3.connect("")
+    connection.execute("PRAGMA cache_size = -65536")
+    for _, script in migrations.scripts():
+        connection.executescript(script)
+    return connection
+
+
+@cache
+def _expected() -> list[tuple[str, str, str]]:
+    with closing(_empty_database()) as connection:
+        return connection.execute(_OBJECTS).fetchall()
