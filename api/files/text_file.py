@@ -35,10 +35,11 @@ class Unreadable(Exception):
 
 def decode(name: str, content: bytes, encoding: str | None = None, errors: str = "strict") -> str:
     """The text of a whole file. Bad bytes raise `Unreadable`, which gives `name` and the line."""
+    codec = _codec(content, encoding)
     try:
-        return content.decode(_codec(content, encoding), errors)
+        return content.decode(codec, errors)
     except UnicodeDecodeError as error:
-        raise _bad_bytes(name, 0, error, "") from None
+        raise _bad_bytes(name, 0, codec, error) from None
 
 
 def read_lines(path: Path, encoding: str | None = None, remedy: str = "") -> Iterator[str]:
@@ -51,17 +52,18 @@ def read_lines(path: Path, encoding: str | None = None, remedy: str = "") -> Ite
         head = stream.peek(64)
         if what := other_format(head):
             raise Unreadable(name, f"this is {what}")
+        codec = _codec(head, encoding)
         try:
-            reader = io.TextIOWrapper(stream, _codec(head, encoding), newline="")
+            reader = io.TextIOWrapper(stream, codec, newline="")
             while line := reader.readline(LINE_BYTES + 1):
                 number += 1
                 if len(line) > LINE_BYTES // 4 and len(line.encode()) > LINE_BYTES:
                     raise Unreadable(f"{name}, line {number}", LONG_LINE)
                 yield line
         except UnicodeDecodeError as error:
-            raise _bad_bytes(name, number, error, remedy) from None
+            raise _bad_bytes(name, number, codec, error, remedy) from None
         except (LookupError, UnicodeError):
-            message = f"cannot be read in the encoding {quoted(encoding)}; try one such as cp1252"
+            message = f"cannot be read in the encoding {quoted(codec)}; try one such as cp1252"
             raise Unreadable(name, message) from None
 
 
@@ -104,10 +106,11 @@ def _codec(head: bytes, encoding: str | None) -> str:
     return unicode if unicode in _WITH_BYTE_ORDER_MARK else encoding or unicode
 
 
-def _bad_bytes(name: str, lines_read: int, error: UnicodeDecodeError, remedy: str) -> Unreadable:
+def _bad_bytes(
+    name: str, lines_read: int, codec: str, error: UnicodeDecodeError, remedy: str = ""
+) -> Unreadable:
     before = error.object[: error.start].decode(error.encoding, "replace")
     line = lines_read + len(re.findall(r"\r\n?|\n", before)) + 1
-    # Python calls every single-byte code page "charmap".
-    expected = "that code page's" if error.encoding == "charmap" else error.encoding.upper()
+    expected = codec.removesuffix("-sig").upper()
     message = f"this is not {expected} text, or the file is cut off; save it as UTF-8{remedy}"
     return Unreadable(f"{name}, line {line}", message)

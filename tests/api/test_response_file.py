@@ -138,6 +138,27 @@ def test_a_table_that_could_be_misread_is_a_fault(read, content, expected):
     assert expected in str(fault)
 
 
+@pytest.mark.parametrize("ending", [b"\n", b"\r\n", b"\r"])
+def test_a_bad_byte_far_into_a_file_is_named_by_its_line(read, ending):
+    lines = [b"case,text", *(b"%d,an answer" % number for number in range(2, 5000)), b"x,\xe9", b""]
+    assert read("r.csv", ending.join(lines))[-1].where == "r.csv, line 5000"
+
+
+@pytest.mark.parametrize(
+    ("saved_as", "named"),
+    [
+        ("utf-8-sig", "cp1252"),
+        ("utf-16", "cp1252"),
+        ("utf-32", "cp1252"),
+        ("utf-16-le", "utf-16-le"),
+        ("shift_jis", "shift_jis"),
+    ],
+)
+def test_a_named_encoding_is_used_unless_the_file_has_a_byte_order_mark(read, saved_as, named):
+    (row,) = read("r.csv", "一\ncase,text\na,はい\n".encode(saved_as), encoding=named)
+    assert row.body == "はい".encode()
+
+
 def test_a_mapped_column_replaces_the_one_of_that_name(read):
     columns = {"case": "id", "text": "output"}
     for name, content in [
@@ -198,7 +219,7 @@ def test_a_workbook_keeps_its_text_and_ignores_other_columns(read):
 
 def test_shared_strings_are_unescaped_once_and_a_wrong_sheet_size_hides_no_row(read):
     main = 'xmlns="http://schemas.openxmlformats.org/spreadsheetml/2006/main"'
-    strings = ["case", "text", "a", "_x005F_x000D_ x005F_ _x000D__xD83D__xDE00_"]
+    strings = ["case", "text", "a", "_x005F_x000D_ x005F_ _x000D__xD83D__xDE00_ _x0041x005F_x0042_"]
     cells = [f'<c t="s"><v>{n}</v></c>' for n in range(4)]
     with zipfile.ZipFile(io.BytesIO(workbook())) as source:
         parts = {name: source.read(name).decode() for name in source.namelist()}
@@ -218,7 +239,7 @@ def test_shared_strings_are_unescaped_once_and_a_wrong_sheet_size_hides_no_row(r
         for name, part in parts.items():
             target.writestr(name, part)
     (row,) = read("r.xlsx", content.getvalue())
-    assert row.body == "_x000D_ x005F_ \r😀".encode()
+    assert row.body == "_x000D_ x005F_ \r😀 _x0041x005FB".encode()
 
 
 @pytest.mark.parametrize(
@@ -239,6 +260,14 @@ def test_shared_strings_are_unescaped_once_and_a_wrong_sheet_size_hides_no_row(r
 def test_a_cell_that_a_spreadsheet_may_have_changed_is_a_fault(read, row, change, expected):
     (fault,) = read("r.xlsx", workbook(row, change=change or (lambda sheet: None)))
     assert expected in fault.message
+
+
+def test_merged_cells_count_only_on_the_sheet_that_is_read(read):
+    def notes_first(sheet):
+        sheet.parent.create_sheet("Notes", 0).merge_cells("A2:A9")
+
+    (row,) = read("r.xlsx", workbook(["a", "x"], change=notes_first))
+    assert row.body == b"x"
 
 
 def test_without_openpyxl_the_message_names_the_extra(read, monkeypatch):

@@ -128,6 +128,7 @@ def main():
     evaluate("marked", task(scorers=[match(), judge()]), env=marks, limit=2)
     evaluate("set", task(before=fail_once), by=eval_set, max_samples=1, retry_wait=0.01)
 
+    evaluate("shuffled", task(), sample_shuffle=1, limit=2, max_dataset_memory=0)
     evaluate("twins", [task("twin"), task("twin", verb="Twice")], limit=1)
 
     with redirect_stderr(Screen()) as screen:

@@ -33,7 +33,7 @@ BAD = {
     "cut off": (GOOD[:-40].encode(), "cut off"),
     "a cut line": (f"{ROW}\n{ROW[:50]}".encode(), "log, line 2: not valid JSON"),
     "a stray line": (f"{ROW}\n7\n".encode(), "log, line 2: this must be an object"),
-    "not UTF-8": (GOOD.encode().replace(b"quiz", b"\xff"), "not UTF-8"),
+    "not UTF-8": (GOOD.encode().replace(b"quiz", b"\xff"), "log, line 5: this is not UTF-8"),
     "two grades": (GOOD.replace('"C"', '"I", "value": "C"').encode(), '"value" is repeated'),
     "deep": (b"[" * 200_000, "nested too deeply"),
     "a long number": (b'{"a": ' + b"1" * 10_000 + b"}", "too long"),

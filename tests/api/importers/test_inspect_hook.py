@@ -79,7 +79,7 @@ def test_inspects_headline_is_shown_beside_the_planned_figure(after):
     assert "0.666667 (match/accuracy)\n  Agreement over planned trials: 0.5 (4 of 8)" in after.said
 
 
-@pytest.mark.parametrize("run", ["live", "remote"])
+@pytest.mark.parametrize("run", ["live", "remote", "shuffled"])
 def test_a_live_run_and_its_adopted_log_agree_trial_by_trial(after, adopt, run):
     live, adopted = after.ledger.report(run), adopt(log_of(after, run))
     keys = "case", "repetition", "status", "cause", "score", "agrees", "retried"
