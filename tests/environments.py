@@ -14,10 +14,10 @@ from packaging.utils import canonicalize_name
 CHECKOUT = Path(__file__).resolve().parents[1]
 
 
-def run(*command, **options):
-    """What a command prints. It must exit with 0."""
+def run(*command, code=0, **options):
+    """What a command prints. It must exit with `code`."""
     done = subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.returncode == code, done.stdout + done.stderr
     return done.stdout
 
 

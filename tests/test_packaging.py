@@ -14,7 +14,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from tests.environments import CHECKOUT, environment, install, run
-from tests.needs import package, program
+from tests.golden.generate import SETS
+from tests.needs import lacking, package, program
 
 PROJECT = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
 HOMES = {
@@ -81,6 +82,20 @@ def test_an_install_from_git_runs_the_demo(copy, tmp_path):
         run(*git, *step, env=plain)
     packages = run_demo(f"git+{copy.as_uri()}", tmp_path)
     assert [name for name in sources(copy) if not (packages / name).is_file()] == []
+
+
+def test_the_golden_bundles_verify_alike_on_the_newest_python(copy, tmp_path, cli):
+    """That Python needs its own builds of the dependencies, so this one test fetches them."""
+    newest = os.environ.get("NEWEST_PYTHON") or lacking("NEWEST_PYTHON names no later Python")
+    run(newest, "-c", f"import sys; assert sys.version_info[:2] > {sys.version_info[:2]}")
+    run(newest, "-m", "venv", tmp_path)
+    run(tmp_path / "bin/pip", "install", "--no-compile", copy, env=environment())
+    for golden in SETS.iterdir():
+        for bundle, code in (("whole.zip", 0), ("redacted.zip", 3)):
+            words = ["verify", golden / bundle, "--key", (golden / "vkey").read_text(), "--json"]
+            there = run(tmp_path / "bin/evidence-ledger", *words, code=code, env=environment())
+            assert json.loads(there) == cli(*words, code=code).json
+    run(tmp_path / "bin/evidence-ledger", "demo", env=environment())
 
 
 def imported_by(path):
