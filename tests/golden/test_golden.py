@@ -6,9 +6,9 @@ import shutil
 import pytest
 
 from evidence_ledger import Ledger
-from evidence_ledger.api.client.connection import every
 from evidence_ledger.protocols import registry
 from evidence_ledger.records.events import EventType
+from evidence_ledger.records.interface import every
 from tests.audit.forger import exported, unzipped
 from tests.golden.generate import SETS, generate
 
@@ -78,7 +78,7 @@ def test_the_sets_cover_every_type_of_event_and_every_scorer(tmp_path):
             kinds |= {event["type"] for event in every("events", ledger.events)}
         scorers |= {(each["protocol"], each["scorer"]) for each in reports(golden).values()}
     assert kinds == set(EventType)
-    assert scorers == set(registry._MODULES)
+    assert scorers == set(registry.MODULES)
 
 
 def test_the_generator_still_runs_and_replaces_no_set(tmp_path, cli):

@@ -12,8 +12,9 @@ from importlib import import_module
 from itertools import count
 
 from evidence_ledger import Ledger, LedgerError
-from evidence_ledger.protocols.suites import from_json
+from evidence_ledger.protocols.suite_checks import from_json
 from evidence_ledger.records.access import Action
+from evidence_ledger.service.ledger import Holder
 from evidence_ledger.service.transaction import Environment
 
 NAMES = sorted(module.name for module in pkgutil.iter_modules(__path__))
@@ -61,7 +62,7 @@ class Stage:
 
     def holder(self, role, **options):
         token = self.ledger.create_token(role, **options)
-        return token["id"], self.ledger._as_holder_of(token["token"], Action.LOOK, None)
+        return token["id"], Holder.of(self.ledger, token["token"], Action.LOOK, None)
 
     def respond(self, run, trial, body, sender=None, **options):
         self.receipts.append((sender or self.ledger).respond(run, trial, body, **options))
