@@ -29,10 +29,6 @@ _UNREADABLE = (
 )
 
 
-def blob_roles(event: Event) -> list[str]:
-    return sorted(event.blobs)
-
-
 def blob_order(event: Event) -> list[str]:
     """The order in which an event's bytes name its blobs."""
     return [each for role in sorted(event.blobs) for each in event.blobs[role]]

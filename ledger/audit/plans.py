@@ -1,7 +1,7 @@
 """Checking that a plan's trials are the ones that its suite calls for."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from hashlib import sha256
 from itertools import pairwise, zip_longest
 
@@ -16,6 +16,7 @@ from ..records.runs import RegisteredSuite, Run, Trial
 from ..records.strict_json import JsonObject
 from ..records.suites import Case
 from ..runs import contents, corrections, lifecycle, planning
+from ..runs.scorecard import in_suite_order
 from ..runs.state import ReplayState, suite_of, trial_of
 from .verdict import Failed
 
@@ -69,10 +70,7 @@ def check_suite(state: ReplayState, suite: RegisteredSuite, protocol: Protocol |
         return
     for fault in protocol.check_definition(definition) if protocol else ():
         raise Failed(suite.seq, "wrong_suite", f"The suite is faulty: {fault}")
-    for position, case in enumerate(state.cases[suite.id]):
-        content = state.input(suite, position)
-        if content is None:
-            return
+    for case, content in _with_inputs(state, suite):
         case_input = strict_json.loads(content)
         faults = list(protocol.check_case(definition, case, case_input)) if protocol else []
         if input_digest(case_input) != case.digest:
@@ -82,18 +80,19 @@ def check_suite(state: ReplayState, suite: RegisteredSuite, protocol: Protocol |
 
 
 def check_intake(state: ReplayState, suite: RegisteredSuite, run: Run, protocol: Protocol) -> None:
-    """A plan's own rule must not ask of the inputs what they lack."""
-    own, intake = suite.definition, run.plan.term("intake")
-    if own is None or intake in (None, own.manifest.get("intake")):
-        return
-    definition = own.with_intake(intake)
-    if protocol.judge(definition).needs_input:
-        for position, case in enumerate(state.cases[suite.id]):
-            if (content := state.input(suite, position)) is None:
-                return
-            for fault in protocol.check_case(definition, case, strict_json.loads(content)):
-                why = f"Its intake rule does not fit the case {quoted(case.id)}: {fault}."
-                raise IntegrityError("invalid_plan", why)
+    """Require that a plan's own intake rule asks nothing of the inputs that they lack."""
+    if own := suite.definition:
+        intake = run.plan.term("intake")
+        for fault in planning.unfit_cases(protocol, own, intake, _with_inputs(state, suite)):
+            raise IntegrityError("invalid_plan", f"Its intake rule does not fit the {fault}.")
+
+
+def _with_inputs(state: ReplayState, suite: RegisteredSuite) -> Iterator[tuple[Case, bytes]]:
+    """Each case with its input. There are none if the inputs are absent."""
+    for position, case in enumerate(state.cases[suite.id]):
+        if (content := state.input(suite, position)) is None:
+            return
+        yield case, content
 
 
 def check_trials(
@@ -118,11 +117,9 @@ def check_trials(
     if cases is None or protocol is None:
         return
     taken = planning.in_split((case.split for case in cases), plan.term("split"))
-    stride = 2 * (plan.repetitions + 1)
-    trials.sort(key=lambda trial: trial.case * stride + 2 * trial.repetition + trial.dormant)
-    for trial, slot in zip_longest(trials, protocol.slots(taken, plan.repetitions)):
-        listed = trial and (trial.case, trial.repetition, trial.dormant)
-        if listed != (slot and (slot.case, slot.repetition, slot.reserve)):
+    listed = ((t.case, t.repetition, t.dormant) for t in in_suite_order(run, trials))
+    for trial, slot in zip_longest(listed, protocol.slots(taken, plan.repetitions)):
+        if trial != slot:
             raise _wrong_trials("Its trials are not one for each case and repetition of its suite.")
 
 
@@ -157,16 +154,16 @@ class Derivations:
         plan = run.plan
         source = self._state.run(plan.derived_from or "")
         if source is None:
-            raise _wrong("no earlier run has that name")
+            raise _underived("no earlier run has that name")
         lifecycle.require(source, "be rescored", *lifecycle.CONCLUDED)
         if all_suites_known:
             corrections.require_derivable(self._state, source, suite_of(self._state, plan.suite))
         if not plan.retrospective or plan.repetitions != source.plan.repetitions:
-            raise _wrong("it is not retrospective, or has other repetitions")
+            raise _underived("it is not retrospective, or has other repetitions")
         if plan.terms and source.plan.terms:
             for term in ("candidate", "split"):
                 if plan.term(term) != source.plan.term(term):
-                    raise _wrong(f"its {term} differs")
+                    raise _underived(f"its {term} differs")
 
     def received(self, run: Run, event: Event, blobs: Blobs) -> None:
         if (run.name in self._sources or run.plan.derived_from) and self._has_cases(run):
@@ -183,7 +180,7 @@ class Derivations:
             question = self._question(run, trial)
             given = theirs.get(question), ours.get(question)
             if given[0] != given[1] and (None in given or _ABSENT not in given):
-                raise _wrong(f"the response to trial {trial.id} was changed, added or left out")
+                raise _underived(f"the response to trial {trial.id} was changed, added or left out")
 
     def _has_cases(self, run: Run) -> bool:
         return run.plan.terms is not None and run.plan.suite in self._state.cases
@@ -193,5 +190,5 @@ class Derivations:
         return case.id, case.digest, trial.repetition
 
 
-def _wrong(why: str) -> IntegrityError:
+def _underived(why: str) -> IntegrityError:
     return IntegrityError("wrong_derivation", f"The run does not derive from its source: {why}.")

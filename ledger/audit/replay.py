@@ -1,7 +1,7 @@
 """Running each event through the rules and the projections, and noting what blobs were lacking."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from ..chain import blobs as chain_blobs
 from ..chain import events
@@ -14,16 +14,15 @@ from ..protocols.contract import Judge
 from ..records import strict_json
 from ..records.access import Role
 from ..records.errors import IntegrityError, LedgerError, Refused, Unavailable, quoted
-from ..records.events import Draft, Event, EventType
+from ..records.events import FORMAT_VERSION, Draft, Event, EventType
 from ..records.runs import Cause, Reason, Run
-from ..records.strict_json import Json
+from ..records.strict_json import Json, JsonObject
 from ..runs import collection, contents, context, lifecycle, permissions, planning
 from ..runs.projections import Projector
 from ..runs.state import ReplayState, most_trials, run_of, suite_of, trial_of
 from . import plans, recomputing, shapes
-from .bundle import blob_roles
 from .plans import Derivations
-from .verdict import Failed, Replayed, RunVerdict, Verdict, counted
+from .verdict import Failed, Failure, Replayed, RunVerdict, Verdict, counted
 
 # A forger with the key can put anything in a blob, so any of these may come of reading one.
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
@@ -46,10 +45,13 @@ class Replay:
         self.first_gap: int | None = None
         """The first event to lack an unredacted blob, since the last blob that was here."""
         self._kept = 0
+        """The blobs that are present although they were redacted."""
+        self._unknown: dict[str, tuple[int, int]] = {}
+        """For each unknown type or format: its first event, and how many there are."""
         self._redactions = redactions
         self._targets = {seq for seq, _ in redactions}
         self._complete = complete
-        self._rules = Rules(state)
+        self._rules = _Rules(state)
         self._derivations = Derivations(state, sources)
         self._all_suites_known = True
         self._projector = Projector(state)
@@ -61,7 +63,35 @@ class Replay:
         self._judges: dict[str, Judge] = {}
         self._answers: dict[str, dict[str, Json]] = defaultdict(dict)
 
-    def apply(self, event: Event, prev: str, raw: bytes, blobs: Blobs) -> None:
+    def refusal(
+        self, raw: bytes, fields: JsonObject, leaf: bytes, blobs_of: Callable[[Event], Blobs]
+    ) -> Failure | None:
+        """Replay the next event of the chain. Returns why it cannot stand, if it cannot."""
+        seq, version, kind = fields["seq"], fields.get("v"), fields.get("type")
+        try:
+            if type(version) is not int or type(kind) is not str or version < FORMAT_VERSION:
+                raise shapes.malformed("Its version or type is absent or malformed.")
+            if version == FORMAT_VERSION:
+                shapes.check_envelope(fields)
+                if not seq and kind != EventType.LEDGER_CREATED:
+                    raise shapes.malformed("It does not create the ledger.")
+                if kind in shapes.SHAPES:
+                    event = events.from_fields(fields, leaf)
+                    self._apply(event, fields["prev"], raw, blobs_of(event))
+                    return None
+            # A later release wrote this event. It is counted, and its blobs are passed over.
+            if not events.is_canonical(raw, fields):
+                raise shapes.malformed("Its bytes are not in canonical form.")
+            what = f"the type {quoted(kind)}" if version == FORMAT_VERSION else f"format {version}"
+            first, count = self._unknown.get(what, (seq, 0))
+            self._unknown[what] = first, count + 1
+            if shapes.names_blobs(fields.get("blobs")):
+                blobs_of(Event(seq, "", "", kind, None, "", {}, fields["blobs"]))
+        except (Failed, IntegrityError) as error:
+            return Failure.of(error, seq)
+        return None
+
+    def _apply(self, event: Event, prev: str, raw: bytes, blobs: Blobs) -> None:
         try:
             shapes.check(event)
             self._count(event, blobs)
@@ -90,6 +120,11 @@ class Replay:
 
     def summarise(self, verdict: Verdict) -> None:
         verdict.blobs = self.blobs
+        verdict.all_known = not self._unknown
+        for what, (first, count) in list(self._unknown.items())[:20]:
+            verdict.unchecked.append(
+                f"This version does not know {what}: {counted(count, 'event')}, from event {first}."
+            )
         verdict.runs = [self._of_run(run, verdict) for run in self.state.runs.values()]
         if withheld := self._withheld.total():
             verdict.unchecked.append(
@@ -102,7 +137,7 @@ class Replay:
             verdict.notes.append(f"This copy still holds {counted(self._kept, 'redacted blob')}.")
 
     def _count(self, event: Event, blobs: Blobs) -> None:
-        for role in blob_roles(event):
+        for role in sorted(event.blobs):
             is_redacted = (event.seq, role) in self._redactions
             for blob_id in event.blobs[role]:
                 if blob_id in blobs:
@@ -238,7 +273,7 @@ _STEPS = {
 _ANSWERABLE = (None, Reason.ATTEMPTS_EXHAUSTED)
 
 
-class Rules:
+class _Rules:
     def __init__(self, state: ReplayState) -> None:
         self._state = state
         self.redactable: dict[int, Event] = {}

@@ -1,27 +1,43 @@
-"""What an event of each type may hold. The rules then decide whether it may stand where it does."""
+"""Checking an event against `schemas/event.schema.json`, and its blobs against format 1's limits.
+
+The schema is compiled into plain tests, since a validator would take longer than all the rest of
+replay. The rules then decide whether the event may stand where it does.
+"""
 
 import re
 from collections.abc import Callable
 from datetime import datetime
-from enum import StrEnum
 from functools import lru_cache
 from typing import NamedTuple
 
+from .. import schemas
 from ..chain import blobs as chain_blobs
 from ..chain.blobs import SALT_BYTES, Blobs
-from ..chain.canonical import SAFE_INTEGER, canonical
+from ..chain.canonical import canonical
 from ..chain.events import HASH
-from ..records import limits, strict_json
-from ..records.access import Role
+from ..records import strict_json
 from ..records.errors import IntegrityError, quoted
-from ..records.events import CODE, RUN_NAME, TRIAL_ID, WORKER_ID, Event, EventType
-from ..records.runs import Cause, Reason, Via
+from ..records.events import CODE, Event, EventType
 from ..records.strict_json import Json, JsonObject
 
 Test = Callable[[Json], object]
-_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z", re.ASCII)
+
+_SCHEMA = schemas.load("event")
+_LEFT_TO_THE_RULES: dict[str, tuple[str, ...]] = {
+    EventType.LEDGER_CREATED: ("origin", "vkey", "predecessor"),
+    EventType.PLAN_FROZEN: (
+        *("protocol", "repetitions", "max_attempts", "timeout_seconds"),
+        *("retrospective", "derived_from"),
+    ),
+    EventType.TRIAL_STARTED: ("attempt",),
+    EventType.RUN_SEALED: ("valid", "invalid"),
+    EventType.RUN_ABANDONED: ("valid", "invalid"),
+    EventType.BLOB_REDACTED: ("blobs", "trial"),
+}
+"""Keys of `data` that the rules work out or check for themselves, with a more exact failure."""
+
 _MOST_BLOBS = 64
-"""Of an event, beside those of `_BULK` and a plan's attachments. Replay reads them whole."""
+"""Per event, beside those of `_BULK` and a plan's attachments. Replay reads them whole."""
 _LONGEST_LINE = 32
 """In blobs."""
 _LINES = frozenset({"cases", "inputs", "trials", "findings"})
@@ -29,114 +45,65 @@ _BULK = _LINES | {"report"}
 _OBJECTS = frozenset({"suite", "plan", "settings", "annotation", "reason"})
 
 
-def _like(pattern: re.Pattern[str]) -> Test:
-    return lambda value: type(value) is str and pattern.fullmatch(value)
+def _compiled(schema: JsonObject) -> Test:
+    """The test of one value. A schema of any other form than these is an error."""
+    match schema:
+        case {"$ref": reference}:
+            return _compiled(_SCHEMA["$defs"][reference.removeprefix("#/$defs/")])
+        case {"anyOf": [other, {"type": "null"}]}:
+            test = _compiled(other)
+            return lambda value: value is None or test(value)
+        case {"enum": codes}:
+            known = frozenset(codes)
+            return lambda value: type(value) is str and value in known
+        case {"type": "integer", "minimum": least, "maximum": most}:
+            return lambda value: type(value) is int and least <= value <= most
+        case {"type": "string", "pattern": pattern}:
+            matches: Test = re.compile(pattern).fullmatch
+            if schema.get("format") == "date-time":
+                matches = _real_time(matches)
+            return lambda value: type(value) is str and matches(value)
+    raise NotImplementedError(schema)
 
 
-def _one_of(codes: type[StrEnum] | tuple[str, ...]) -> Test:
-    known = frozenset(codes)
-    return lambda value: type(value) is str and value in known
+def _real_time(matches: Test) -> Test:
+    # The events of one commit share a time.
+    @lru_cache(maxsize=1)
+    def test(text: str) -> object:
+        try:
+            return matches(text) and datetime.fromisoformat(text)
+        except ValueError:
+            return False
 
-
-def _or_null(test: Test) -> Test:
-    return lambda value: value is None or test(value)
-
-
-def _count(value: Json) -> bool:
-    return type(value) is int and 0 <= value <= SAFE_INTEGER
-
-
-def _attempt(value: Json) -> bool:
-    return type(value) is int and 1 <= value <= limits.ATTEMPTS_PER_TRIAL
-
-
-def _time(value: Json) -> bool:
-    return type(value) is str and _is_time(value)
-
-
-@lru_cache(maxsize=1)
-def _is_time(text: str) -> bool:
-    """The events of one commit share a time."""
-    try:
-        return bool(_TIME.fullmatch(text) and datetime.fromisoformat(text))
-    except ValueError:
-        return False
+    return test
 
 
 class _Shape(NamedTuple):
     data: dict[str, Test]
-    """Only what the rules copy from the event. They work out the rest, and it must match."""
-    roles: frozenset[str] = frozenset()
-    optional: frozenset[str] | None = frozenset()
-    """None where any further role is an attachment."""
+    roles: frozenset[str]
+    """The roles of the blobs that it must name."""
+    optional: frozenset[str] | None
+    """The further roles that it may name. None where any other is an attachment."""
 
 
-_trial = _like(TRIAL_ID)
-_token = _like(re.compile(r"[0-9a-f]{16}"))
-_RESULTS = frozenset({"report", "findings"})
-_REASON = frozenset({"reason"})
-_SHAPES: dict[str, _Shape] = {
-    EventType.LEDGER_CREATED: _Shape({}),
-    EventType.SUITE_REGISTERED: _Shape(
-        {"protocol": _like(CODE), "cases": _count},
-        frozenset({"suite", "prompt", "cases", "inputs"}),
-        frozenset({"schema"}),
-    ),
-    EventType.PLAN_FROZEN: _Shape(
-        {"suite": _like(HASH), "scorer": _count, "trials": _count},
-        frozenset({"plan", "trials"}),
-        None,
-    ),
-    EventType.TRIAL_STARTED: _Shape(
-        {"trial": _trial, "worker": _or_null(_like(WORKER_ID))}, optional=frozenset({"settings"})
-    ),
-    EventType.TRIAL_FAILED: _Shape(
-        {"trial": _trial, "attempt": _count, "cause": _one_of(Cause)},
-        optional=frozenset({"detail"}),
-    ),
-    EventType.RESPONSE_RECEIVED: _Shape(
-        {
-            "trial": _trial,
-            "attempt": _or_null(_count),
-            "via": _one_of(Via),
-            "status": _one_of(("valid", "invalid")),
-        },
-        frozenset({"response"}),
-        None,
-    ),
-    EventType.SUBMISSION_REJECTED: _Shape(
-        {"trial": _or_null(_trial), "attempt": _or_null(_attempt), "reason": _one_of(Reason)},
-        optional=None,
-    ),
-    EventType.RUN_SEALED: _Shape({}),
-    EventType.RUN_SCORED: _Shape({}, _RESULTS),
-    EventType.RUN_CLOSED: _Shape({}),
-    EventType.RUN_ANNOTATED: _Shape(
-        {"kind": _like(CODE), "trial": _or_null(_trial)}, frozenset({"annotation"})
-    ),
-    EventType.RUN_ABANDONED: _Shape({}, _RESULTS | _REASON),
-    EventType.RUN_RETRACTED: _Shape({}, _REASON),
-    EventType.BLOB_REDACTED: _Shape({"event": _count, "role": _like(CODE)}, _REASON),
-    EventType.ACCESS_GRANTED: _Shape(
-        {
-            "token": _token,
-            "role": _one_of(Role),
-            "run": _or_null(_like(RUN_NAME)),
-            "expires": _or_null(_time),
-        }
-    ),
-    EventType.ACCESS_REVOKED: _Shape({"token": _token}),
-}
+def _shape(kind: str) -> _Shape:
+    data, blobs = (_SCHEMA["$defs"][kind]["properties"][part] for part in ("data", "blobs"))
+    fields = data.get("properties", {}).items()
+    is_closed = blobs.get("additionalProperties") is False
+    return _Shape(
+        {k: _compiled(v) for k, v in fields if k not in _LEFT_TO_THE_RULES.get(kind, ())},
+        frozenset(blobs.get("required", ())),
+        frozenset(blobs.get("properties", ())) if is_closed else None,
+    )
+
+
+SHAPES = {kind: _shape(kind) for kind in _SCHEMA["properties"]["type"]["enum"]}
 _ENVELOPE: dict[str, Test] = {
-    "time": _time,
-    "run": _or_null(_like(RUN_NAME)),
+    "time": _compiled(_SCHEMA["properties"]["time"]),
+    "run": _compiled(_SCHEMA["properties"]["run"]),
     "actor": lambda value: type(value) is str,
     "data": lambda value: type(value) is dict,
 }
-
-
-def is_known(kind: Json) -> bool:
-    return type(kind) is str and kind in _SHAPES
 
 
 def names_blobs(blobs: Json) -> bool:
@@ -155,31 +122,31 @@ def names_blobs(blobs: Json) -> bool:
 def check_envelope(fields: JsonObject) -> None:
     _check(fields, _ENVELOPE, "")
     if not names_blobs(fields.get("blobs")):
-        raise _malformed("Its blobs are not lists of blob ids.")
+        raise malformed("Its blobs are not lists of blob ids.")
 
 
 def check(event: Event) -> None:
-    data, roles, optional = _SHAPES[event.type]
+    data, roles, optional = SHAPES[event.type]
     _check(event.data, data, "data.")
     if event.blobs.keys() != roles:
         for role in roles - event.blobs.keys():
-            raise _malformed(f"It names no {role} blob.")
+            raise malformed(f"It names no {role} blob.")
         for role in event.blobs.keys() - roles:
             if not (CODE.fullmatch(role) if optional is None else role in optional):
-                raise _malformed(f"It cannot have a {quoted(role)} blob.")
+                raise malformed(f"It cannot have a {quoted(role)} blob.")
     if "response" in roles:
         if len(event.blobs["response"]) > 1:
-            raise _malformed("A response is one blob.")
+            raise malformed("A response is one blob.")
         if len(event.blobs) == 1:
             return
     counted = roles if event.type == EventType.PLAN_FROZEN else event.blobs
     if sum(len(event.blobs[r]) for r in counted if r not in roles or r not in _BULK) > _MOST_BLOBS:
-        raise _malformed(f"It names more than {_MOST_BLOBS} blobs.")
+        raise malformed(f"It names more than {_MOST_BLOBS} blobs.")
 
 
 def check_contents(event: Event, blobs: Blobs) -> None:
     """Those blobs that the ledger itself wrote. An attachment may hold anything, under any role."""
-    _, roles, optional = _SHAPES[event.type]
+    _, roles, optional = SHAPES[event.type]
     for role, ids in event.blobs.items():
         if role in roles or role in (optional or ()):
             if role in _OBJECTS and (content := chain_blobs.whole(blobs, ids)) is not None:
@@ -195,7 +162,7 @@ def _check_object(role: str, content: bytes) -> None:
         fits = value.keys() == {"reason", "by"} and type(value["reason"]) is str
         fits = fits and isinstance(value["by"], str | None)
     if not fits or not (value or role == "annotation"):
-        raise _malformed(f"Its {role} blob is not the canonical JSON object that it should be.")
+        raise malformed(f"Its {role} blob is not the canonical JSON object that it should be.")
 
 
 def _check_lines(role: str, ids: list[str], blobs: Blobs) -> None:
@@ -203,14 +170,14 @@ def _check_lines(role: str, ids: list[str], blobs: Blobs) -> None:
     for each in ids:
         unbroken = 0 if blobs[each].find(b"\n", SALT_BYTES) >= 0 else unbroken + 1
         if unbroken > _LONGEST_LINE:
-            raise _malformed(f"A line of its {role} is longer than {_LONGEST_LINE} MiB.")
+            raise malformed(f"A line of its {role} is longer than {_LONGEST_LINE} MiB.")
 
 
 def _check(fields: JsonObject, tests: dict[str, Test], prefix: str) -> None:
     for name, test in tests.items():
         if name not in fields or not test(fields[name]):
-            raise _malformed(f"Its {prefix}{name} is absent or malformed.")
+            raise malformed(f"Its {prefix}{name} is absent or malformed.")
 
 
-def _malformed(why: str) -> IntegrityError:
+def malformed(why: str) -> IntegrityError:
     return IntegrityError("malformed_event", why)

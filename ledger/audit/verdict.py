@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 
+from ..records.errors import IntegrityError
 from ..records.strict_json import JsonObject
 from ..records.views import Context, Counts
 
@@ -26,6 +27,13 @@ class Failure:
     """The event at fault, where one can be named."""
     code: str
     message: str
+
+    @staticmethod
+    def of(error: "Failed | IntegrityError", seq: int | None = None) -> "Failure":
+        """The failure that an error stands for. `seq` is blamed unless it names its own event."""
+        if isinstance(error, Failed):
+            return error.failure
+        return Failure(seq, error.code, error.message)
 
 
 class Failed(Exception):

@@ -1,9 +1,8 @@
 """Verification: the signature, the chain and tree, the blobs, the rules, and the anchors."""
 
 import typing
-from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
 
@@ -15,7 +14,6 @@ from ..records.errors import IntegrityError, LedgerError, Unavailable, quoted
 from ..records.events import FORMAT_VERSION, Event, EventType
 from ..records.strict_json import Json, JsonObject
 from ..runs.state import ReplayState
-from . import shapes
 from .anchors import Anchor, Anchors
 from .bundle import Bundle
 from .replay import Replay
@@ -59,7 +57,7 @@ def verify_bundle(
     try:
         bundle = Bundle(Path(path))
     except IntegrityError as error:
-        return Verdict(failures=[Failure(None, error.code, error.message)])
+        return Verdict(failures=[Failure.of(error)])
     with bundle:
         return verify(bundle, trusted, checkpoints, receipts)
 
@@ -70,22 +68,46 @@ def verify(
     checkpoints: Iterable[Anchor],
     receipts: Receipts | None,
 ) -> Verdict:
+    """Make the five checks of docs/reference/format.md, in one pass over the events."""
     verdict = Verdict()
     try:
+        # 1. The checkpoint is signed by the auditor's key, which the first event names.
         signer = _signer(source, key, verdict)
         if signer is None:
             return verdict
         signed = None if source.note is None else Checkpoint.verified(source.note, signer)
     except (Failed, IntegrityError) as error:
-        verdict.failures.append(_failure(error, None))
+        verdict.failures.append(Failure.of(error))
         return verdict
+
     anchors = Anchors(verdict, signer, checkpoints, receipts)
-    try:
-        with ReplayState() as state:
-            replay = Replay(state, *_look_ahead(source), source.is_live)
-            _Walk(source, signed, anchors, replay).run(verdict)
-    except MemoryError:
-        raise Unavailable("out_of_memory", "There is not enough memory to replay this.") from None
+    tree, refused, broken = merkle.Frontier(), None, None
+    with _replaying(source) as replay:
+        try:
+            anchors.look(tree, events.GENESIS, replay.awaiting_responses)
+            # 2. Each line is an event, with the right `seq` and `prev`.
+            for raw, fields, leaf in _chained(source, signed):
+                # 3. Each blob that is present has the id that its event names.
+                # 4. Each event has the bytes that the rules would have written in its place.
+                # After a refusal only the chain is followed, to show who signed that event.
+                refused = refused or replay.refusal(raw, fields, leaf, source.blobs_of)
+                # 5. The events have the root and size of the checkpoint, and of each earlier one.
+                tree.append(leaf)
+                if signed and tree.size == signed.size:
+                    _require_root(tree, signed)
+                if tree.size in anchors.sizes:
+                    anchors.look(tree, leaf.hex(), replay.awaiting_responses)
+            _require_size(tree, signed)
+        except (Failed, IntegrityError) as error:
+            broken = Failure.of(error, tree.size)
+        if not (refused or broken):
+            # The rest of 3: no blob is left that no event names.
+            refused = _stray_blob(source, replay)
+        anchors.finish(tree.size, reached_the_end=not broken or broken.code == "history_cut")
+
+        verdict.events = tree.size
+        _conclude(verdict, signed, refused, broken, replay.blobs)
+        replay.summarise(verdict)
     return verdict
 
 
@@ -117,138 +139,44 @@ def _signer(source: Source, key: VerifierKey | None, verdict: Verdict) -> Verifi
     return own
 
 
-def _look_ahead(source: Source) -> tuple[set[tuple[int, str]], set[str]]:
-    """What is redacted, and which runs are rescored. Faults are named when their turn comes."""
-    redacted, sources = set(), set()
-    with suppress(IntegrityError):
-        for raw in source.reaching_back():
-            with suppress(IntegrityError, KeyError, TypeError):
-                fields = events.parse(raw)
-                kind, data = (fields["v"], fields["type"]), fields["data"]
-                if kind == (FORMAT_VERSION, EventType.BLOB_REDACTED):
-                    redacted.add((data["event"], data["role"]))
-                elif kind == (FORMAT_VERSION, EventType.PLAN_FROZEN):
-                    sources.add(data["derived_from"])
-    return redacted, sources
+@contextmanager
+def _replaying(source: Source) -> Iterator[Replay]:
+    """A replay that knows in advance what is redacted later, and which runs are rescored."""
+    redacted, rescored = set(), set()
+    try:
+        # A faulty event is passed over here, and named when its turn comes.
+        with suppress(IntegrityError):
+            for raw in source.reaching_back():
+                with suppress(IntegrityError, KeyError, TypeError):
+                    fields = events.parse(raw)
+                    kind, data = (fields["v"], fields["type"]), fields["data"]
+                    if kind == (FORMAT_VERSION, EventType.BLOB_REDACTED):
+                        redacted.add((data["event"], data["role"]))
+                    elif kind == (FORMAT_VERSION, EventType.PLAN_FROZEN):
+                        rescored.add(data["derived_from"])
+        with ReplayState() as state:
+            yield Replay(state, redacted, rescored, source.is_live)
+    except MemoryError:
+        raise Unavailable("out_of_memory", "There is not enough memory to replay this.") from None
 
 
-def _failure(error: Failed | IntegrityError, seq: int | None) -> Failure:
-    return error.failure if isinstance(error, Failed) else Failure(seq, error.code, error.message)
-
-
-class _Walk:
-    """One pass from the first event to the last."""
-
-    def __init__(
-        self, source: Source, signed: Checkpoint | None, anchors: Anchors, replay: Replay
-    ) -> None:
-        self._source = source
-        self._signed = signed
-        self._anchors = anchors
-        self._replay = replay
-        self._tree = merkle.Frontier()
-        self._unknown: Counter[str] = Counter()
-        self._first_unknown: dict[str, int] = {}
-        self._refused: Failure | None = None
-        """The event at which replay stopped. The chain is followed on, to show who signed it."""
-
-    def run(self, verdict: Verdict) -> None:
-        broken = None
-        try:
-            self._events()
-            self._end()
-        except (Failed, IntegrityError) as error:
-            broken = _failure(error, self._tree.size)
-        refused = self._refused or (None if broken else self._strays())
-        if broken and refused and broken.seq == refused.seq:
-            refused = None
-        verdict.failures[:0] = filter(None, (refused, broken))
-        size = verdict.events = self._tree.size
-        self._anchors.finish(size, reached_the_end=not broken or broken.code == "history_cut")
-        if not broken:
-            passed = "chain and tree" if refused else "canonical bytes, chain, tree and rules"
-            verdict.confirmed.append(f"{counted(size, 'event')}: {passed}")
-            if self._signed:
-                verdict.confirmed.append(f"checkpoint: signed by {verdict.vkey}")
-            if not refused:
-                blobs = counted(self._replay.blobs, "blob")
-                verdict.confirmed.append(f"{blobs}: each matches its id")
-        verdict.all_known = not self._unknown
-        for what, count in list(self._unknown.items())[:20]:
-            verdict.unchecked.append(
-                f"This version does not know {what}: {counted(count, 'event')}, "
-                f"from event {self._first_unknown[what]}."
-            )
-        self._replay.summarise(verdict)
-
-    def _events(self) -> None:
-        tree, anchors, signed = self._tree, self._anchors, self._signed
-        signed_size = signed.size if signed else -1
-        prev = events.GENESIS
-        stream = self._source.events()
-        if 0 in anchors.sizes:
-            anchors.look(tree, prev, list)
-        for seq, raw in enumerate(stream):
-            if seq == signed_size and not self._source.is_live:
-                raise Failed(seq, "unsigned_event", "The checkpoint does not cover it.")
-            fields, leaf = events.parse(raw), merkle.leaf_hash(raw)
-            if fields.get("seq") != seq or type(fields["seq"]) is not int:
-                why = f"The event in its place says that it is {quoted(fields.get('seq'))}."
-                raise Failed(seq, "broken_chain", why + " One was dropped, moved or repeated.")
-            if fields.get("prev") != prev:
-                raise _broken_link(seq, leaf, next(stream, None))
-            if not self._refused:
-                try:
-                    self._event(fields, raw, prev, leaf)
-                except (Failed, IntegrityError) as error:
-                    self._refused = _failure(error, seq)
-            tree.append(leaf)
-            prev = leaf.hex()
-            if signed and tree.size == signed_size and tree.root() != signed.root:
-                raise Failed(
-                    None,
-                    "wrong_root",
-                    f"The events up to event {seq} are not the ones that the checkpoint signed.",
-                )
-            if tree.size in anchors.sizes:
-                anchors.look(tree, prev, self._replay.awaiting_responses)
-
-    def _event(self, fields: JsonObject, raw: bytes, prev: str, leaf: bytes) -> None:
-        version, kind = fields.get("v"), fields.get("type")
-        if type(version) is not int or type(kind) is not str or version < FORMAT_VERSION:
-            raise IntegrityError("malformed_event", "Its version or type is absent or malformed.")
-        if version == FORMAT_VERSION:
-            shapes.check_envelope(fields)
-            if not fields["seq"] and kind != EventType.LEDGER_CREATED:
-                raise IntegrityError("malformed_event", "It does not create the ledger.")
-            if shapes.is_known(kind):
-                event = events.from_fields(fields, leaf)
-                self._replay.apply(event, prev, raw, self._source.blobs_of(event))
-                return
-        if not events.is_canonical(raw, fields):
-            raise IntegrityError("malformed_event", "Its bytes are not in canonical form.")
-        what = f"the type {quoted(kind)}" if version == FORMAT_VERSION else f"format {version}"
-        self._unknown[what] += 1
-        self._first_unknown.setdefault(what, fields["seq"])
-        if shapes.names_blobs(fields.get("blobs")):
-            self._source.blobs_of(Event(fields["seq"], "", "", kind, None, "", {}, fields["blobs"]))
-
-    def _end(self) -> None:
-        size, signed = self._tree.size, self._signed
-        if signed and size < signed.size:
-            raise Failed(
-                size,
-                "history_cut",
-                f"It is absent: the checkpoint signed {counted(signed.size, 'event')}, "
-                f"and there are only {size:,}.",
-            )
-
-    def _strays(self) -> Failure | None:
-        try:
-            stray = self._source.finish(self._replay.first_gap)
-        except IntegrityError as error:
-            return _failure(error, None)
-        return stray and Failure(stray[0], "wrong_blob", stray[1])
+def _chained(
+    source: Source, signed: Checkpoint | None
+) -> Iterator[tuple[bytes, JsonObject, bytes]]:
+    """Each event's bytes, fields and hash, for as long as each follows the one before it."""
+    unsigned = signed.size if signed and not source.is_live else None
+    prev, stream = events.GENESIS, source.events()
+    for seq, raw in enumerate(stream):
+        if seq == unsigned:
+            raise Failed(seq, "unsigned_event", "The checkpoint does not cover it.")
+        fields, leaf = events.parse(raw), merkle.leaf_hash(raw)
+        if fields.get("seq") != seq or type(fields["seq"]) is not int:
+            why = f"The event in its place says that it is {quoted(fields.get('seq'))}."
+            raise Failed(seq, "broken_chain", why + " One was dropped, moved or repeated.")
+        if fields.get("prev") != prev:
+            raise _broken_link(seq, leaf, next(stream, None))
+        yield raw, fields, leaf
+        prev = leaf.hex()
 
 
 def _broken_link(seq: int, leaf: bytes, following: bytes | None) -> Failed:
@@ -257,3 +185,44 @@ def _broken_link(seq: int, leaf: bytes, following: bytes | None) -> Failed:
     if seq and vouched:
         return Failed(seq - 1, "broken_chain", f"Its hash is not the one that event {seq} names.")
     return Failed(seq, "broken_chain", "It does not name the hash of the event before it.")
+
+
+def _require_root(tree: merkle.Frontier, signed: Checkpoint) -> None:
+    if tree.root() != signed.root:
+        why = f"The events up to event {tree.size - 1} are not the ones that the checkpoint signed."
+        raise Failed(None, "wrong_root", why)
+
+
+def _require_size(tree: merkle.Frontier, signed: Checkpoint | None) -> None:
+    if signed and tree.size < signed.size:
+        why = f"the checkpoint signed {counted(signed.size, 'event')}, and there are only"
+        raise Failed(tree.size, "history_cut", f"It is absent: {why} {tree.size:,}.")
+
+
+def _stray_blob(source: Source, replay: Replay) -> Failure | None:
+    try:
+        stray = source.finish(replay.first_gap)
+    except IntegrityError as error:
+        return Failure.of(error)
+    return stray and Failure(stray[0], "wrong_blob", stray[1])
+
+
+def _conclude(
+    verdict: Verdict,
+    signed: Checkpoint | None,
+    refused: Failure | None,
+    broken: Failure | None,
+    blobs: int,
+) -> None:
+    """Put the log's own failures first in the verdict, and say which checks passed."""
+    if broken and refused and broken.seq == refused.seq:
+        refused = None
+    verdict.failures[:0] = filter(None, (refused, broken))
+    if broken:
+        return
+    passed = "chain and tree" if refused else "canonical bytes, chain, tree and rules"
+    verdict.confirmed.append(f"{counted(verdict.events, 'event')}: {passed}")
+    if signed:
+        verdict.confirmed.append(f"checkpoint: signed by {verdict.vkey}")
+    if not refused:
+        verdict.confirmed.append(f"{counted(blobs, 'blob')}: each matches its id")

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
+from .. import schemas
 from ..chain.canonical import canonical
 from ..records import limits, strict_json
 from ..records.errors import Fault, InvalidInput, quoted
@@ -20,7 +21,7 @@ from .contract import Protocol
 from .shared import suite_values
 from .shared.suite_values import Unfit, identifier, kind, name, names, text, unknown_key
 
-CASE_KEYS = ("id", "input", "reference", "group", "split", "tags", "track")
+CASE_KEYS = tuple(schemas.load("case")["properties"])
 
 _BODY_KEYS = ("suite", "prompt", "schema", "cases")
 _SHOWN_FAULTS = 1000
@@ -45,7 +46,7 @@ def build_suite(
 
     `faults` are those met in reading the definition. A file named there is not faulted again.
     """
-    definition = replace(definition, manifest=with_text_versions(definition.manifest))
+    definition = replace(definition, manifest=_with_text_versions(definition.manifest))
     earlier = list(faults)
     unread = set(map(_file, earlier))
     builder = _Builder(definition)
@@ -119,7 +120,7 @@ class _Builder:
         self.faults: list[Fault] = []
         self.fault_count = 0
         self._definition = definition
-        self._protocol = protocol_of(definition.manifest)
+        self._protocol = _protocol_of(definition.manifest)
         self._wheres: list[str] = []
         self._first_with_id: dict[str, int] = {}
         self._first_in_group: dict[str, int] = {}
@@ -237,7 +238,7 @@ def _whole_faults(definition: Definition, cases: list[Case]) -> Iterator[Fault]:
         for split in held_out:
             if isinstance(split, str) and split not in splits:
                 yield Fault(f"{MANIFEST}, held_out", f"no case is in the split {quoted(split)}")
-    if isinstance(definition.prompt, str) and (ids := listed_cases(definition.prompt, cases)):
+    if isinstance(definition.prompt, str) and (ids := _listed_cases(definition.prompt, cases)):
         yield Fault(
             PROMPT,
             f"it lists {len(ids):,} case ids with their references, beginning with "
@@ -276,10 +277,6 @@ def _file(fault: Fault) -> str:
     return fault.where.partition(",")[0]
 
 
-_REQUIRED = ("name", "version", "protocol")
-_MANIFEST_KEYS = (*_REQUIRED, "labels", "intake", "description", "corrects", "held_out", "options")
-
-
 def check_definition(definition: Definition) -> list[Fault]:
     """Every fault of the manifest, the prompt and the schema."""
     faults = [
@@ -287,17 +284,17 @@ def check_definition(definition: Definition) -> list[Fault]:
         *suite_values.faults(PROMPT, "the prompt", _prompt, definition.prompt),
     ]
     schema_faults = list(suite_values.faults(SCHEMA, "the schema", _schema, definition.schema))
-    if not schema_faults and (protocol := protocol_of(definition.manifest)):
+    if not schema_faults and (protocol := _protocol_of(definition.manifest)):
         faults.extend(protocol.check_definition(definition))
     return faults + schema_faults
 
 
-def protocol_of(manifest: Json) -> Protocol | None:
-    known = isinstance(manifest, dict) and manifest.get("protocol") in registry.names()
-    return registry.latest(manifest["protocol"]) if known else None
+def _protocol_of(manifest: Json) -> Protocol | None:
+    named = manifest.get("protocol") if isinstance(manifest, dict) else None
+    return registry.latest(named) if isinstance(named, str) else None
 
 
-def with_text_versions(manifest: Json) -> Json:
+def _with_text_versions(manifest: Json) -> Json:
     def convert(holder: Json) -> Json:
         is_number = isinstance(holder, dict) and type(holder.get("version")) is int
         return {**holder, "version": str(holder["version"])} if is_number else holder
@@ -320,13 +317,15 @@ def _manifest_faults(manifest: Json) -> Iterator[Fault]:
         "held_out": names,
         "options": _object,
     }
-    for key in _REQUIRED:
+    schema, protocol = schemas.load("suite"), _protocol_of(manifest)
+    known = (*schema["properties"], *(protocol.manifest_keys if protocol else ()))
+    for key in schema["required"]:
         if key not in manifest:
             yield Fault(MANIFEST, f"{key} is missing")
     for key, value in manifest.items():
-        if key not in _MANIFEST_KEYS:
+        if key not in known:
             shown = quoted(key)[1:-1]
-            yield Fault(f"{MANIFEST}, {shown}", unknown_key(key, _MANIFEST_KEYS))
+            yield Fault(f"{MANIFEST}, {shown}", unknown_key(key, known))
             continue
         where = f"{MANIFEST}, {key}"
         faults = list(suite_values.faults(where, key, checks[key], value)) if key in checks else []
@@ -385,7 +384,7 @@ _ENOUGH_IDS = 3
 _ENOUGH_NUMBERS = 10
 
 
-def listed_cases(prompt: str, cases: Iterable[Case]) -> list[str]:
+def _listed_cases(prompt: str, cases: Iterable[Case]) -> list[str]:
     """The ids that the prompt pairs with their references, if chance cannot explain that.
 
     Prompts number their labels and name their rules. So an id counts only if it has a digit,

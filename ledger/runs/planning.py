@@ -8,12 +8,12 @@ from ..protocols import registry
 from ..protocols.contract import Protocol
 from ..protocols.shared import suite_values
 from ..protocols.shared.characters import is_blank
-from ..records import limits
+from ..records import limits, strict_json
 from ..records.errors import Fault, InvalidInput, Refused, TooLarge, quoted
 from ..records.events import RUN_NAME, Draft, EventType
 from ..records.runs import Plan, RegisteredSuite, Trial
 from ..records.strict_json import Json, JsonObject
-from ..records.suites import Definition
+from ..records.suites import Case, Definition
 from . import scorecard
 from .state import State
 
@@ -66,6 +66,21 @@ def check(proposal: Proposal, definition: Definition | None, protocol: Protocol 
         faults = list(shared.gate_faults(terms["gate"], protocol, definition))
     if faults:
         raise InvalidInput("invalid_plan", "The plan cannot be frozen.", faults)
+
+
+def unfit_cases(
+    protocol: Protocol, own: Definition, intake: Json, cases: Iterable[tuple[Case, bytes]]
+) -> Iterator[Fault]:
+    """The cases whose input lacks what a plan's own intake rule needs of it.
+
+    No response to those could be valid. `cases` are read only if the rule looks at inputs.
+    """
+    if intake in (None, own.manifest.get("intake")):
+        return
+    definition = own.with_intake(intake)
+    for case, content in cases if protocol.judge(definition).needs_input else ():
+        for message in protocol.check_case(definition, case, strict_json.loads(content)):
+            yield Fault(f"case {quoted(case.id)}", message)
 
 
 def freeze(

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
-from evidence_ledger import schemas
+from evidence_ledger.protocols import published
 from evidence_ledger.protocols.contract import Slot
 from evidence_ledger.protocols.decision.protocol import PROTOCOL
 from evidence_ledger.protocols.shared import schema_subset
@@ -73,12 +73,12 @@ def test_a_bad_rule_is_refused_by_key_and_nothing_is_printed(rule, where, capfd)
 
 
 def test_the_published_schema_agrees_with_the_check():
-    published = Draft202012Validator(schemas.load("intake"))
+    validator = Draft202012Validator(published.schema("decision-intake"))
     text = {"format": "text", "strip": True, "pattern": "(a)", "pick": "last", "map": {"a": "deny"}}
     for rule in ({}, text, JSON, BOUND | {"decision": "d", "non_blank": ["why"], "map": {}}):
-        assert published.is_valid(rule)
+        assert validator.is_valid(rule)
         assert faults(intake=rule) == []
-    assert [rule for rule, _ in MISSHAPEN if published.is_valid(rule)] == []
+    assert [rule for rule, _ in MISSHAPEN if validator.is_valid(rule)] == []
 
 
 def deciding(decision):

@@ -5,10 +5,14 @@ from types import SimpleNamespace
 from typing import TypedDict
 
 import pytest
+from jsonschema import Draft202012Validator
 
-from evidence_ledger.protocols import registry
+from evidence_ledger.audit.verify import verify_bundle
+from evidence_ledger.protocols import published, registry
 from evidence_ledger.protocols.contract import Slot
 from evidence_ledger.protocols.decision.protocol import PROTOCOL as DECISION
+from evidence_ledger.runs import scorecard
+from tests.golden.generate import SETS
 from tests.service.kit import finish, plan, refused, suite
 
 
@@ -30,6 +34,7 @@ class SecondChance(type(DECISION)):
     headline_keys = ("profile",)
     record_type, report_type = Record, Figures
     statements = ("claim",)
+    manifest_keys = ("chances",)
 
     def slots(self, cases, repetitions):
         return (Slot(case, 1, reserve) for case in cases for reserve in (False, True))
@@ -103,3 +108,69 @@ def test_only_the_first_statement_on_the_open_run_joins_its_report(ledger):
     ledger.abandon("given-up", "Enough.")
     reports = finish(ledger), ledger.score("late"), ledger.report("given-up")
     assert [report["claim"] for report in reports] == [{"n": 1}, None, {"n": 1}]
+
+
+def test_a_protocol_may_take_a_key_of_the_manifest_that_others_refuse(ledger):
+    ledger.register(suite(range(3), protocol="second_chance", chances=2))
+    assert "chances" in published.schema("suite")["properties"]
+    with refused("invalid_suite"):
+        suite(range(3), chances=2)
+
+
+def test_the_published_report_schema_takes_in_a_new_protocol(ledger):
+    planned(ledger)
+    report, validator = finish(ledger), Draft202012Validator(published.schema("report"))
+    assert validator.is_valid(report)
+    assert not validator.is_valid(report | {"profile": []})
+
+
+class LaterScorecard(scorecard.Scorecard):
+    """Version 2 of the shared keys: more in a report and a record, and a limit of its own."""
+
+    def totals(self):
+        return super().totals() | {"tokens": 7}
+
+    def records(self):
+        return (record | {"latency": 3} for record in super().records())
+
+    @staticmethod
+    def gate_faults(gate, protocol, definition):
+        return ()
+
+    @staticmethod
+    def gate_checks(gate, report):
+        bound, value = gate["max_tokens"], report["tokens"]
+        return [{"limit": "max_tokens", "bound": bound, "value": value, "met": value <= bound}]
+
+
+class LaterDecision(type(DECISION)):
+    version, shared_keys = 2, 2
+
+
+@pytest.mark.skip  # SHIM: until the service calls scorecard.of
+def test_a_later_scorer_has_other_shared_keys_and_old_runs_keep_their_bytes(
+    ledger, monkeypatch, tmp_path
+):
+    cases = suite(range(3))
+    plan(ledger, "scored-before", cases)
+    finish(ledger, "scored-before")
+    plan(ledger, "planned-before", cases)
+    with refused("invalid_plan"):
+        plan(ledger, "too-early", cases, gate={"max_tokens": 5})
+
+    module = SimpleNamespace(PROTOCOL=LaterDecision(), __spec__=None)
+    monkeypatch.setitem(sys.modules, "later_decision", module)
+    monkeypatch.setitem(registry.MODULES, ("decision", 2), "later_decision")
+    monkeypatch.setitem(scorecard.VERSIONS, 2, LaterScorecard)
+    plan(ledger, "after", cases, gate={"max_tokens": 5})
+    old, new = finish(ledger, "planned-before"), finish(ledger, "after")
+
+    assert (old["scorer"], "tokens" in old, "latency" in old["trials"][0]) == (1, False, False)
+    assert (new["scorer"], new["tokens"], new["trials"][0]["latency"]) == (2, 7, 3)
+    assert (new["gate"]["met"], ledger.gate("after")["met"]) == (False, False)
+    with (tmp_path / "bundle.zip").open("w+b") as file:
+        ledger.export(file)
+    for bundle in (tmp_path / "bundle.zip", *SETS.glob("*/whole.zip")):
+        verdict = verify_bundle(bundle)
+        assert verdict.failures == []
+        assert {run.report for run in verdict.runs} - {"none"} == {"confirmed"}

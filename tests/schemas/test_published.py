@@ -2,18 +2,24 @@
 
 import json
 import re
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 
 import pytest
 from jsonschema import Draft202012Validator
 
-from evidence_ledger import Submission, schemas
+from evidence_ledger import Submission
+from evidence_ledger.protocols import published
+from evidence_ledger.records import limits
 from evidence_ledger.records.access import Role
-from evidence_ledger.records.events import EventType
+from evidence_ledger.records.errors import NotFound
+from evidence_ledger.records.events import CODE, RUN_NAME, TRIAL_ID, WORKER_ID, EventType
 from evidence_ledger.records.runs import Cause, Reason, Via
+from tests.golden.generate import SETS
 from tests.service.kit import answer, assert_sound, content, eventful, events, finish, plan
 
-EVENT, REPORT, FINDING = map(schemas.load, ("event", "report", "finding"))
+EVENT, REPORT, FINDING = map(published.schema, ("event", "report", "finding"))
 PAGE = (Path(__file__).parents[2] / "docs" / "reference" / "format.md").read_text(encoding="utf-8")
 
 
@@ -39,9 +45,29 @@ def closed(schema, **more):
     return Draft202012Validator(schema | more | {"unevaluatedProperties": False})
 
 
-@pytest.mark.parametrize("schema", [EVENT, REPORT, FINDING], ids=lambda schema: schema["title"])
-def test_each_is_a_sound_schema(schema):
-    Draft202012Validator.check_schema(schema)
+@pytest.mark.parametrize("name", published.names())
+def test_each_is_a_sound_schema_in_plain_json(name):
+    Draft202012Validator.check_schema(json.loads(json.dumps(published.schema(name))))
+
+
+def test_the_names_are_those_of_the_files_and_the_generated_two():
+    assert published.names() == ["case", "decision-intake", "event", "finding", "report", "suite"]
+    with pytest.raises(NotFound, match="The schemas are case, "):
+        published.schema("../event")
+
+
+def test_a_field_is_described_by_its_docstring_even_when_it_is_inherited():
+    assert REPORT["properties"]["scorer"]["description"] == "The protocol's version."
+    figures = REPORT["$defs"]["decision-1"]["$defs"]["DecisionFigures"]["properties"]
+    assert figures["interval"]["description"].startswith("The headline's 95% interval")
+
+
+def test_the_ledger_writes_by_the_limits_that_verify_takes_from_the_schema():
+    defs = EVENT["$defs"]
+    worker = defs["trial.started"]["properties"]["data"]["properties"]["worker"]["anyOf"][0]
+    stated = [part["pattern"] for part in (defs["code"], defs["run"], defs["trial"], worker)]
+    assert stated == [f"^{each.pattern}$" for each in (CODE, RUN_NAME, TRIAL_ID, WORKER_ID)]
+    assert defs["attempt"]["maximum"] == limits.ATTEMPTS_PER_TRIAL
 
 
 def test_real_events_of_every_type_meet_the_schema(log):
@@ -78,7 +104,7 @@ def test_the_log_alone_tells_no_word_that_anyone_wrote(log):
 def test_stored_reports_their_findings_and_their_views_meet_the_schemas(ledger, log):
     concluded = [event for event in log if "report" in event["blobs"]]
     assert len(concluded) == 4
-    reports, findings = closed(REPORT), closed(FINDING, allOf=[{"$ref": "#/$defs/decision"}])
+    reports, findings = closed(REPORT), closed(FINDING, allOf=[{"$ref": "#/$defs/decision-1"}])
     for event in concluded:
         reports.validate(stored := json.loads(content(ledger, event, "report")))
         reports.validate(view := ledger.report(event["run"]))
@@ -86,6 +112,40 @@ def test_stored_reports_their_findings_and_their_views_meet_the_schemas(ledger, 
             findings.validate(record)
         assert not reports.is_valid({key: stored[key] for key in stored if key != "matrix"})
         assert not findings.is_valid(view["trials"][0] | {"status": "valid", "cause": "timeout"})
+
+
+def undeclared(value, part, root, path=""):
+    """The paths of the keys in `value` that no record of the schema declares."""
+    parts, pending = [], [part]
+    while pending:
+        parts.append(each := pending.pop())
+        pending += each.get("anyOf", []) + each.get("allOf", [])
+        if "$ref" in each:
+            pending.append(reduce(getitem, each["$ref"].split("/")[1:], root))
+    if {} in parts or not isinstance(value, dict | list):
+        return
+    for key, member in value.items() if isinstance(value, dict) else enumerate(value):
+        found = [
+            each.get("properties", {}).get(key, each.get("additionalProperties", each.get("items")))
+            for each in parts
+        ]
+        if found := [each for each in found if each is not None]:
+            yield from undeclared(member, {"anyOf": found}, root, f"{path}/{key}")
+        elif any("type" in each for each in parts):
+            yield f"{path}/{key}"
+
+
+@pytest.mark.parametrize("path", sorted(SETS.glob("*/reports/*.json")), ids=lambda path: path.stem)
+def test_every_protocol_declares_each_key_that_it_writes(path):
+    view = json.loads(path.read_bytes())
+    own = {"$ref": f"#/$defs/{view['protocol']}-{view['scorer']}"}
+    closed(REPORT).validate(view)
+    for record in view.pop("trials"):
+        closed(FINDING, allOf=[own]).validate(record)
+        assert list(undeclared(record, {"allOf": [FINDING, own]}, FINDING)) == []
+    assert list(undeclared(view, {"allOf": [REPORT, own]}, REPORT)) == []
+    view["retries"]["spare"] = 1
+    assert list(undeclared(view, {"allOf": [REPORT, own]}, REPORT)) == ["/retries/spare"]
 
 
 def test_the_format_page_has_a_row_for_every_type_and_every_key():

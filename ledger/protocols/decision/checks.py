@@ -3,7 +3,9 @@
 import json
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
 
+from ... import schemas
 from ...records import limits
 from ...records.errors import Fault, quoted
 from ...records.strict_json import Json, JsonObject
@@ -14,12 +16,10 @@ from ..shared.safe_schema import Contract, identity
 from . import leaks
 from .intake import named_fields
 
-_KEYS = {
-    "text": ("format", "strip", "pattern", "pick", "map"),
-    "json": ("format", "decision", "echo", "references", "non_blank", "map"),
-}
-_REFERENCE_KEYS = ("field", "records", "id")
-_PICKS = ("first", "last", "only")
+_FORMATS = schemas.load("intake", Path(__file__).parent)["$defs"]
+_KEYS = {kind: _FORMATS[kind]["properties"] for kind in ("text", "json")}
+_REFERENCE_KEYS = _KEYS["json"]["references"]["properties"]
+_PICKS = _KEYS["text"]["pick"]["enum"]
 _RESERVED = ("invalid", "missing")
 _LABELS_SHOWN = 12
 

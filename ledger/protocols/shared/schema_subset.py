@@ -5,12 +5,12 @@ from urllib.parse import unquote
 
 from ...records.errors import Fault, quoted
 from ...records.strict_json import Json, JsonObject
+from ...records.suites import SCHEMA
 from . import patterns
 from .problems import pointer
 
 Path = tuple[str | int, ...]
 
-FILE = "response.schema.json"
 SUBSCHEMAS = 2000
 DEPTH = 32
 
@@ -48,7 +48,7 @@ _DIALECTS = (
 def where(*path: str | int) -> str:
     steps = (str(step) for step in path)
     shown = ".".join(s if s.isprintable() and 0 < len(s) <= 80 else quoted(s) for s in steps)
-    return f"{FILE}, {shown}" if path else FILE
+    return f"{SCHEMA}, {shown}" if path else SCHEMA
 
 
 def subschemas(schema: Json, path: Path = ()) -> Iterator[tuple[Path, Json]]:
@@ -67,7 +67,7 @@ def check(schema: Json) -> list[Fault]:
     """Every reason why `schema` cannot be a contract."""
     parts = list(subschemas(schema))
     if len(parts) > SUBSCHEMAS:
-        return [Fault(FILE, f"is too large: a contract has at most {SUBSCHEMAS} subschemas.")]
+        return [Fault(SCHEMA, f"is too large: a contract has at most {SUBSCHEMAS} subschemas.")]
     known = targets(schema)
     objects = [(path, part) for path, part in parts if isinstance(part, dict)]
     faults = [fault for path, part in parts for fault in _invalid(path, part)]
@@ -169,10 +169,10 @@ def _expansion(schema: Json, known: dict[str, Json]) -> Iterator[Fault]:
         if isinstance(reference, str) and unquote(reference) in known:
             if reference in followed:
                 message = f"$ref {quoted(reference)} is recursive. Write out the levels you need."
-                yield Fault(FILE, message)
+                yield Fault(SCHEMA, message)
                 return
             pending.append((known[unquote(reference)], (*followed, reference), depth + 1))
         if not pending:
             return
     limit = f"over {SUBSCHEMAS} subschemas, or is nested over {DEPTH} deep"
-    yield Fault(FILE, f"is too large: with every $ref written out it has {limit}.")
+    yield Fault(SCHEMA, f"is too large: with every $ref written out it has {limit}.")
