@@ -5,10 +5,11 @@ import io
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TypedDict
 
-from evidence_ledger.protocols.review.output import FAIL, PASS, decoded, verdict_of
+from evidence_ledger.protocols.review.output import FAIL, PASS, verdict_of
 from evidence_ledger.protocols.review.study import StudyCase
 from evidence_ledger.records.errors import Fault, IntegrityError, InvalidInput, quoted
 from evidence_ledger.records.events import LOCAL
@@ -18,6 +19,7 @@ from evidence_ledger.records.strict_json import JsonObject
 from ..files.columns import Layout
 from ..files.new_files import write_new
 from ..files.tables import read_rows
+from ..files.text_file import Unreadable, decode
 from .blinding import drawn_order
 from .recorded import Review
 
@@ -204,13 +206,22 @@ def _unusable(path: Path, faults: list[Fault]) -> InvalidInput:
 
 def _filled_rows(path: Path) -> list[tuple[str, dict[str, str]]]:
     """The rows that have a verdict or a note, each with its place."""
-    # Excel's plain "CSV" is in cp1252, and these commands take no --encoding. Verdicts are ASCII.
-    is_unicode = decoded(path.read_bytes()) is not None
-    read = list(read_rows(path, _LAYOUT, None, None if is_unicode else "cp1252"))
+    read = list(read_rows(path, _LAYOUT, None, _encoding(path)))
     if faults := [row for row in read if isinstance(row, Fault)]:
         raise _unusable(path, faults)
     rows = (row for row in read if not isinstance(row, Fault))
     return [(where, cells) for where, cells in rows if cells.get("verdict") or cells.get("note")]
+
+
+def _encoding(path: Path) -> str | None:
+    """None for a sheet in Unicode. Any other is Excel's plain "CSV", which is in cp1252.
+
+    These commands take no `--encoding`. Verdicts are ASCII, so only a note could be misread.
+    """
+    with suppress(Unreadable):
+        decode(path.name, path.read_bytes())
+        return None
+    return "cp1252"
 
 
 def _matched(

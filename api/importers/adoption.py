@@ -18,22 +18,8 @@ from ..files.json_rows import BLANK
 from ..files.text_file import decode, other_format
 from . import graded_runs, inspect_log, lm_eval, promptfoo
 from .graded_runs import Plan
-from .harness_log import (
-    Choices,
-    Failure,
-    Log,
-    Original,
-    listed,
-)
-from .log_files import (
-    Archive,
-    Node,
-    bad_log,
-    decoded,
-    lines,
-    parse,
-    read_original,
-)
+from .harness_log import Choices, Failure, Log
+from .log_files import Archive, Node, Original, bad_log, listed, parse
 from .response_check import chunked
 from .response_import import blob_content
 
@@ -67,7 +53,7 @@ def read_log(path: Path, choices: Choices) -> Log:
         inside = sorted(each.name for each in path.iterdir() if each.suffix in _SUFFIXES)
         such_as = f": {listed(inside)}" if inside else ""
         raise bad_log(str(path), f"this is a folder; name one log in it{such_as}")
-    original = read_original(path)
+    original = Original.read(path)
     try:
         log = _read(original, choices)
     except RecursionError:
@@ -137,8 +123,9 @@ def _read(original: Original, choices: Choices) -> Log:
     if not opening.startswith(("{", "[")):
         raise _unknown(name, "It is not JSON." if opening else "It is empty.")
 
-    text = decoded(name, content)
+    text = original.text()
     first = _first_line(name, text)
+    rows: Iterator[Node]
     if first is None:
         document = parse(name, text)
         first = document[0] if isinstance(document, list) and document else document
@@ -146,7 +133,7 @@ def _read(original: Original, choices: Choices) -> Log:
         items = enumerate(document if is_array else [document], 1)
         rows = (Node(f"{name}, item {n}", item) for n, item in items)
     else:
-        document, rows = None, (row for row in lines(name, text))
+        document, rows = None, original.lines()
 
     if lm_eval.is_row(first):
         return lm_eval.from_samples(original, rows, choices)

@@ -17,7 +17,8 @@ from evidence_ledger.records.suites import Definition, Suite
 from evidence_ledger.records.views import RunView
 from evidence_ledger.runs import planning
 
-from .harness_log import Choices, Design, Failure, PlannedCase, Sample, label
+from .harness_log import Choices, Design, Failure, PlannedCase, Sample
+from .log_files import label
 
 _PROMPT = "The harness prompts the model and grades its responses. The ledger does neither.\n"
 _DETAIL_CHARACTERS = 50_000

@@ -3,20 +3,19 @@
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from hashlib import sha256
 from pathlib import Path
 
 from evidence_ledger.protocols.graded.protocol import LARGEST
 from evidence_ledger.protocols.shared.shares import rounded
-from evidence_ledger.records import limits
 from evidence_ledger.records.errors import InvalidInput, quoted
 from evidence_ledger.records.runs import Cause
 from evidence_ledger.records.strict_json import Json, JsonObject
 
+from .log_files import Original, label, listed
+
 SOURCE = "source"
 """The plan's attachment that holds the original. It alone can be redacted."""
 _KEPT_FIGURES = 200
-_LISTED = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,17 +36,22 @@ class Choices:
     repeats: int | None = None
     """The `--repeat` that promptfoo ran with."""
 
+    def score_among(self, names: Sequence[str], preferred: Iterable[str] = ()) -> str | None:
+        """The score that counts: the user's, else the first of `preferred`, else the first of all.
 
-@dataclass(frozen=True, slots=True)
-class Original:
-    """A file of a log. The bytes that were parsed are the ones that the ledger keeps."""
-
-    path: Path
-    content: bytes
-
-    @property
-    def name(self) -> str:
-        return label(self.path.name)
+        The user may give only the first part of a name, as `acc` is of `acc,none`.
+        """
+        wanted = self.score
+        if wanted is None:
+            return next((name for name in (*preferred, *names) if name in names), None)
+        if wanted in names:
+            return wanted
+        for name in names:
+            if name.startswith((f"{wanted}.", f"{wanted},")):
+                return name
+        known = f"Its scores are {listed(names)}." if names else "It has no scores."
+        message = f"--score: the log has no score {quoted(wanted)}. {known}"
+        raise InvalidInput("unknown_score", message)
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,16 +145,6 @@ class Log:
     lower_is_better: bool = False
 
 
-def label(value: object) -> str:
-    """Any value as a name that the ledger takes. Different values keep different names."""
-    text = str(value).encode(errors="backslashreplace").decode()
-    if not text.strip():
-        text = f'"{text}"'
-    if len(text) <= limits.NAME_CHARACTERS:
-        return text
-    return f"{text[:200]}…{sha256(text.encode()).hexdigest()[:16]}"
-
-
 def with_absent(seen: Collection[str], planned: int, first: int) -> list[str]:
     """The ids of all planned samples, for a log that gives only their number.
 
@@ -175,27 +169,3 @@ def storable_grade(grade: Json) -> Json:
 def score_names(samples: Iterable[Sample]) -> list[str]:
     """The name of every score that a sample has, in order of first appearance."""
     return list(dict.fromkeys(name for sample in samples for name in sample.scores))
-
-
-def choose_score(
-    wanted: str | None, names: Sequence[str], preferred: Iterable[str] = ()
-) -> str | None:
-    """The score that counts: `wanted`, else the first of `preferred`, else the first of `names`.
-
-    `wanted` may be only the first part of a name, as `acc` is of `acc,none`.
-    """
-    if wanted is None:
-        return next((name for name in (*preferred, *names) if name in names), None)
-    if wanted in names:
-        return wanted
-    for name in names:
-        if name.startswith((f"{wanted}.", f"{wanted},")):
-            return name
-    known = f"Its scores are {listed(names)}." if names else "It has no scores."
-    raise InvalidInput("unknown_score", f"--score: the log has no score {quoted(wanted)}. {known}")
-
-
-def listed(names: Sequence[str]) -> str:
-    """Quoted names for a message, cut short if there are many."""
-    more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
-    return ", ".join(map(quoted, names[:_LISTED])) + more

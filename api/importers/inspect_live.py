@@ -25,8 +25,8 @@ from ..client.connection import connect
 from ..render.wording import counted, inert
 from . import inspect_log
 from .graded_runs import LiveRun, Plan, find_run
-from .harness_log import SOURCE, Choices, PlannedCase, label, listed
-from .log_files import Node, require_plannable
+from .harness_log import SOURCE, Choices, PlannedCase
+from .log_files import Node, label, listed, require_plannable
 
 _RUN = "EVIDENCE_LEDGER_RUN"
 _LONGEST_NAME = 64

@@ -13,28 +13,9 @@ from evidence_ledger.records.runs import Cause
 from evidence_ledger.records.strict_json import Json
 
 from ..render.wording import counted
-from .harness_log import (
-    SOURCE,
-    Choices,
-    Design,
-    Failure,
-    Log,
-    Original,
-    PlannedCase,
-    Result,
-    Sample,
-    choose_score,
-    label,
-    score_names,
-    storable_grade,
-    with_absent,
-)
-from .log_files import (
-    Archive,
-    Node,
-    bad_log,
-    require_plannable,
-)
+from . import harness_log
+from .harness_log import SOURCE, Choices, Design, Failure, Log, PlannedCase, Result, Sample
+from .log_files import Archive, Node, Original, bad_log, label, require_plannable
 
 HARNESS = "inspect"
 
@@ -215,9 +196,9 @@ def _read(
     position = {case: index for index, case in enumerate(ids)}
     samples.sort(key=lambda sample: (position[sample.case], sample.repetition))
 
-    names = score_names(samples)
+    names = harness_log.score_names(samples)
     leading = (selected(name, names) for name in leading_scores(header))
-    score = choose_score(choices.score, names, filter(None, leading))
+    score = choices.score_among(names, filter(None, leading))
     notes = [
         *header_notes(header, ids),
         *(_ODDITIES[kind].format(counted(n, "sample")) for kind, n in oddities.items() if n),
@@ -237,7 +218,7 @@ def _ids(header: Node, seen: Collection[str], oddities: Counter[str]) -> list[st
     """The ids of all cases: those that were planned, then any others that have a sample."""
     ids = planned_ids(header)
     if not ids:
-        return with_absent(seen, _planned_count(header), first=1)
+        return harness_log.with_absent(seen, _planned_count(header), first=1)
     if repeated := [case for case, count in Counter(ids).items() if count > 1]:
         raise bad_log(header.where, f"two planned samples have the id {quoted(repeated[0])}")
     known = set(ids)
@@ -293,7 +274,7 @@ def _scores(scores: Node) -> Iterator[tuple[str, Json]]:
         value = scores.child(scorer).get("value")
         parts: Mapping[str, Json] = value if isinstance(value, dict) and value else {"": value}
         for part, grade in parts.items():
-            yield _name(scorer, part), storable_grade(grade)
+            yield _name(scorer, part), harness_log.storable_grade(grade)
 
 
 def _text(holder: Node, key: str, sample: Node) -> str:

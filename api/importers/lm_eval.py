@@ -10,33 +10,9 @@ from evidence_ledger.protocols.graded.protocol import number
 from evidence_ledger.records.errors import InvalidInput, quoted
 from evidence_ledger.records.strict_json import Json
 
-from .harness_log import (
-    SOURCE,
-    Choices,
-    Design,
-    Log,
-    Original,
-    PlannedCase,
-    Result,
-    Sample,
-    choose_score,
-    label,
-    listed,
-    score_names,
-    storable_grade,
-    with_absent,
-)
-from .log_files import (
-    LOG_BYTES,
-    Node,
-    as_text,
-    bad_log,
-    decoded,
-    lines,
-    parse,
-    read_original,
-    require_plannable,
-)
+from . import harness_log
+from .harness_log import SOURCE, Choices, Design, Log, PlannedCase, Result, Sample
+from .log_files import Node, Original, as_text, bad_log, label, listed, parse, require_plannable
 
 HARNESS = "lm-eval"
 
@@ -82,8 +58,8 @@ def from_samples(original: Original, rows: Iterable[Node], choices: Choices) -> 
     if path is None:
         task = task or original.path.stem
         return _log(task, {task: rows}, Node(original.name, {}), files, choices)
-    kept = read_original(path, LOG_BYTES - len(original.content))
-    document = parse(kept.name, decoded(kept.name, kept.content))
+    kept = Original.read(path, original)
+    document = parse(kept.name, kept.text())
     if not is_results(document):
         raise bad_log(kept.name, "this is not a results file of lm-evaluation-harness")
     results = Node(kept.name, document)
@@ -107,14 +83,11 @@ def from_results(original: Original, results: Node, choices: Choices) -> Log:
         for path in original.path.parent.glob("samples_*.jsonl")
         if stamp and (named := _SAMPLES_NAME.fullmatch(path.name)) and named[2] == stamp[1]
     }
-    room = LOG_BYTES - len(original.content)
     rows: dict[str, Iterable[Node] | None] = dict.fromkeys(_tasks_of(chosen, groups))
-    sources = []
+    sources: list[Original] = []
     for task in filter(beside.__contains__, rows):
-        source = read_original(beside[task], room)
-        room -= len(source.content)
-        rows[task] = lines(source.name, decoded(source.name, source.content))
-        sources.append(source)
+        sources.append(Original.read(beside[task], original, *sources))
+        rows[task] = sources[-1].lines()
     files = {SOURCE: sources, _RESULTS: [original]} if sources else {SOURCE: [original]}
     return _log(chosen, rows, results, files, choices)
 
@@ -163,17 +136,19 @@ def _log(
 
     figures = results.child("results").child(chosen).value
     graded = [row.sample for own in rows.values() for row in own]
-    names = score_names(graded) or [n for n in figures if "," in n and "_stderr," not in n]
+    names = harness_log.score_names(graded) or [
+        n for n in figures if "," in n and "_stderr," not in n
+    ]
     lower = _better_when_lower(rows, results, names)
     usable = {n for s in graded for n, v in s.scores.items() if number(v) is not None} - lower
     ranked = [name for name in dict.fromkeys((*names, *figures)) if name in usable]
-    score = choose_score(choices.score, names, sorted(ranked, key=lambda n: n not in figures))
+    score = choices.score_among(names, sorted(ranked, key=lambda n: n not in figures))
 
     cases, samples = [], []
     for task, own in rows.items():
         prefix, tags = ("", ()) if task == chosen else (f"{task}/", (label(task),))
         asked = {row.doc: row.asked for row in own}
-        for doc in with_absent(asked, counts[task], first=0):
+        for doc in harness_log.with_absent(asked, counts[task], first=0):
             cases.append(PlannedCase(label(prefix + doc), asked.get(doc), tags=tags))
         samples += [replace(s, case=label(prefix + s.case)) for s in _under(score, own)]
 
@@ -209,7 +184,9 @@ def _rows(nodes: Iterable[Node], filters: Sequence[str]) -> Iterator[_Row]:
         metrics = node.array("metrics") or [key for key in node.value if key not in _NOT_METRICS]
         if lacking := [metric for metric in metrics if str(metric) not in node.value]:
             raise bad_log(node.where, f"the metric {quoted(lacking[0])} is listed but has no value")
-        grades = {label(f"{m},{applied}"): storable_grade(node.get(str(m))) for m in metrics}
+        grades = {
+            label(f"{m},{applied}"): harness_log.storable_grade(node.get(str(m))) for m in metrics
+        }
         if not (answers := node.array("filtered_resps")):
             raise bad_log(node.where, "filtered_resps is missing or empty")
         one_text = len(answers) == 1 and isinstance(answers[0], str)

@@ -2,11 +2,14 @@
 
 import io
 import json
+import re
 import struct
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +20,6 @@ from evidence_ledger.records.strict_json import Json, JsonObject
 
 from ..files.json_rows import BLANK
 from ..files.text_file import Unreadable, decode
-from .harness_log import Original, label
 
 LOG_BYTES = 256 * limits.MIB
 MEMBER_BYTES = 256 * limits.MIB
@@ -27,6 +29,7 @@ RATIO = 500
 ANY_RATIO_BYTES = 32 * limits.MIB
 
 _EXAMPLES: dict[type, Json] = {dict: {}, list: [], str: "", bool: False}
+_LISTED = 20
 _ZSTANDARD = 93
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, _ZSTANDARD)
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
@@ -41,25 +44,64 @@ _DAMAGE = (
 )
 
 
+@dataclass(frozen=True, slots=True)
+class Original:
+    """A file of a log. The bytes that were parsed are the ones that the ledger keeps."""
+
+    path: Path
+    content: bytes
+
+    @classmethod
+    def read(cls, path: Path, *others: "Original") -> "Original":
+        """Read a file, within the limit that it shares with the log's `others`."""
+        room = LOG_BYTES - sum(len(other.content) for other in others)
+        try:
+            with path.open("rb") as stream:
+                content = None if path.stat().st_size > room else stream.read(room + 1)
+        except OSError as error:
+            raise bad_log(str(path), f"cannot be read ({error.strerror or error})") from None
+        if content is None or len(content) > room:
+            size = LOG_BYTES // limits.MIB
+            raise bad_log(str(path), f"a log may have at most {size} MiB, since it is kept whole")
+        return cls(path, content)
+
+    @property
+    def name(self) -> str:
+        return label(self.path.name)
+
+    def text(self) -> str:
+        return _decoded(self.name, self.content)
+
+    def lines(self) -> Iterator["Node"]:
+        """The object on each line of JSON Lines."""
+        for number, found in enumerate(re.finditer(".*\n?", self.text()), 1):
+            if line := found[0].strip(BLANK):
+                where = f"{self.name}, line {number}"
+                yield Node(where, parse(where, line))
+
+
 def bad_log(where: str, message: str) -> InvalidInput:
     """The error for a fault in a log."""
     return InvalidInput("invalid_log", f"{where}: {message}.")
 
 
-def read_original(path: Path, room: int = LOG_BYTES) -> Original:
-    """Read one file of a log. `room` is what the log's other files have left of the limit."""
-    try:
-        with path.open("rb") as stream:
-            content = None if path.stat().st_size > room else stream.read(room + 1)
-    except OSError as error:
-        raise bad_log(str(path), f"cannot be read ({error.strerror or error})") from None
-    if content is None or len(content) > room:
-        size = LOG_BYTES // limits.MIB
-        raise bad_log(str(path), f"a log may have at most {size} MiB, since it is kept whole")
-    return Original(path, content)
+def label(value: object) -> str:
+    """Any value as a name that the ledger takes. Different values keep different names."""
+    text = str(value).encode(errors="backslashreplace").decode()
+    if not text.strip():
+        text = f'"{text}"'
+    if len(text) <= limits.NAME_CHARACTERS:
+        return text
+    return f"{text[:200]}…{sha256(text.encode()).hexdigest()[:16]}"
 
 
-def decoded(where: str, content: bytes) -> str:
+def listed(names: Sequence[str]) -> str:
+    """Quoted names for a message, cut short if there are many."""
+    more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
+    return ", ".join(map(quoted, names[:_LISTED])) + more
+
+
+def _decoded(where: str, content: bytes) -> str:
     """A log's text. Half a surrogate pair is kept, since a model may have produced it."""
     try:
         return decode(where, content, errors="surrogatepass")
@@ -130,19 +172,6 @@ class Node:
         return value
 
 
-def lines(name: str, text: str) -> Iterator[Node]:
-    """The object on each line of JSON Lines."""
-    start = number = 0
-    while start < len(text):
-        end = text.find("\n", start)
-        end = len(text) if end < 0 else end
-        number += 1
-        if line := text[start:end].strip(BLANK):
-            where = f"{name}, line {number}"
-            yield Node(where, parse(where, line))
-        start = end + 1
-
-
 def as_text(value: Json) -> str:
     """A model's output as text: a string as it is, and anything else as compact JSON."""
     if isinstance(value, str):
@@ -180,7 +209,7 @@ class Archive:
 
     def document(self, name: str) -> Node:
         where = f"{self._name}, {label(name)}"
-        return Node(where, parse(where, decoded(where, self._member(where, name))))
+        return Node(where, parse(where, _decoded(where, self._member(where, name))))
 
     def _member(self, where: str, name: str) -> bytes:
         info = self._zip.getinfo(name)

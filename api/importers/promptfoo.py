@@ -15,27 +15,9 @@ from evidence_ledger.records.runs import Cause
 from evidence_ledger.records.strict_json import Json
 
 from ..render.wording import counted
-from .harness_log import (
-    SOURCE,
-    Choices,
-    Design,
-    Failure,
-    Log,
-    Original,
-    PlannedCase,
-    Result,
-    Sample,
-    choose_score,
-    label,
-    score_names,
-    storable_grade,
-)
-from .log_files import (
-    Node,
-    as_text,
-    bad_log,
-    require_plannable,
-)
+from . import harness_log
+from .harness_log import SOURCE, Choices, Design, Failure, Log, PlannedCase, Result, Sample
+from .log_files import Node, Original, as_text, bad_log, label, require_plannable
 
 HARNESS = "promptfoo"
 
@@ -113,8 +95,8 @@ def from_rows(original: Original, output: Node, rows: Iterable[Node], choices: C
             samples += [_sample(case.id, repetition, row) for repetition, row in found.items()]
     require_plannable(original.name, len(cases))
 
-    names = score_names(samples) or [_SUCCESS]
-    score = choose_score(choices.score, names)
+    names = harness_log.score_names(samples) or [_SUCCESS]
+    score = choices.score_among(names)
     metrics = _metrics(results, choices.column)
     notes = list(_notes(output, taken, cells, None if stated else repeats))
     if rowless := sum(not test.indexes for test in planned):
@@ -197,7 +179,7 @@ def _sample(case: str, repetition: int, row: Node) -> Sample:
         case,
         repetition,
         text,
-        {label(name): storable_grade(grade) for name, grade in grades.items()},
+        {label(name): harness_log.storable_grade(grade) for name, grade in grades.items()},
         call={"stop_reason": label(stop)} if stop else {},
     )
 
