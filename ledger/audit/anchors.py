@@ -1,4 +1,4 @@
-"""What an auditor obtained earlier, and the log must still bear out: checkpoints and receipts."""
+"""Checking the log against anchors: checkpoints and receipts that the auditor obtained earlier."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -13,14 +13,16 @@ from .verdict import AnchorVerdict, Failure, ReceiptsVerdict, Verdict, counted
 
 
 class Anchor(NamedTuple):
-    """A signed note, and what to call it in the verdict."""
+    """An earlier checkpoint's signed note, and what to call it in the verdict."""
 
     name: str
     note: str
     timestamp: str | None = None
     """When an authority saw the note, if that was checked."""
     timestamp_fault: str | None = None
+    """Why its timestamp is false, if it is."""
     timestamp_unchecked: str | None = None
+    """Why its timestamp could not be checked, if it could not."""
 
 
 class _Receipt(NamedTuple):
@@ -29,7 +31,7 @@ class _Receipt(NamedTuple):
 
 
 class Anchors:
-    """Watches the tree grow. `sizes` are the moments at which it wants a look."""
+    """Checks each anchor as the tree reaches its size. Call `look` at each of `sizes`."""
 
     def __init__(
         self,
@@ -52,6 +54,7 @@ class Anchors:
         self.sizes = {*self._checkpoints, *self._receipts, *self._promised}
 
     def look(self, tree: Frontier, last_hash: str, unanswered: Callable[[], list[str]]) -> None:
+        """Check the anchors that are due at the tree's size. `last_hash` is its last event's."""
         size, root = tree.size, tree.root()
         for signed_root, anchor in self._checkpoints.pop(size, ()):
             anchor.extended = signed_root == root
@@ -71,6 +74,7 @@ class Anchors:
         self._broken += [at for was, at in self._promised.pop(size, {}).items() if was != root]
 
     def finish(self, size: int, reached_the_end: bool) -> None:
+        """Report the receipts that failed, and the anchors that lie beyond the log's end."""
         if reached_the_end:
             for _, anchor in (each for at in self._checkpoints.values() for each in at):
                 self._fail(

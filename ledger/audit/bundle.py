@@ -1,4 +1,7 @@
-"""The bundle: a zip of `checkpoint`, `events.jsonl` and `blobs.bin`, handled as streams."""
+"""Writing and reading a bundle: a zip of `checkpoint`, `events.jsonl` and `blobs.bin`.
+
+Both are done as streams. The zip must mean the same to every reader, and unpack within bounds.
+"""
 
 import io
 import lzma
@@ -18,9 +21,19 @@ from ..records import limits
 from ..records.errors import IntegrityError, InvalidInput, quoted
 from ..records.events import Event
 
+MEMBERS = ("checkpoint", "events.jsonl", "blobs.bin")
+EXPANSION = 200
+"""A member may unpack to this many times its packed size, once it is past `_ALWAYS_FINE`."""
+_ALWAYS_FINE = 16 * limits.MIB
+_DIRECTORY_BYTES = 128 * 1024
+_LOCAL_HEADER = struct.Struct("<6xHH4xIIIHH")
+_HAS_DESCRIPTOR = 0x08
+_DESCRIPTOR_BYTES = (12, 16, 20, 24)
+_SEE_ZIP64 = 0xFFFFFFFF
+
 _IN_MEMORY = 32 * limits.MIB
 REACHING_BACK = ('"type":"blob.redacted"', '"derived_from":')
-"""The marks of the events that need an earlier one to have been remembered."""
+"""Text that marks the events which refer to an earlier one: redactions and derived plans."""
 _REDACTION, _DERIVATION = (mark.encode() for mark in REACHING_BACK)
 _STRAY_BYTES = 256 * limits.MIB
 _UNREADABLE = (
@@ -30,7 +43,7 @@ _UNREADABLE = (
 
 
 def blob_order(event: Event) -> list[str]:
-    """The order in which an event's bytes name its blobs."""
+    """The ids of an event's blobs, in the order that its bytes name them."""
     return [each for role in sorted(event.blobs) for each in event.blobs[role]]
 
 
@@ -40,7 +53,10 @@ def write(
     events: Callable[[], Iterable[bytes]],
     blobs: Callable[[], Iterable[bytes]],
 ) -> None:
-    """`file` must be empty and seekable. Content that packs too well to be read is stored as is."""
+    """Write a bundle to an empty, seekable file.
+
+    If it packs so well that a reader would take it for a zip bomb, it is written again unpacked.
+    """
     for method in (zipfile.ZIP_DEFLATED, zipfile.ZIP_STORED):
         file.seek(0)
         file.truncate()
@@ -48,7 +64,7 @@ def write(
             archive.writestr(MEMBERS[0], note)
             _write_member(archive, MEMBERS[1], (event + b"\n" for event in events()))
             _write_member(archive, MEMBERS[2], (len(b).to_bytes(8) + b for b in blobs()))
-            if not any(map(expands_too_far, archive.infolist())):
+            if not any(map(_expands_too_far, archive.infolist())):
                 return
 
 
@@ -68,7 +84,7 @@ def _unpacking(what: str) -> Iterator[None]:
     try:
         yield
     except _UNREADABLE as error:
-        raise refused(f"{what} cannot be read: {quoted(error)}") from None
+        raise _refused(f"{what} cannot be read: {quoted(error)}") from None
 
 
 class Bundle:
@@ -77,7 +93,7 @@ class Bundle:
     is_live = False
 
     def __init__(self, path: Path, start: int = 0) -> None:
-        """`start` is the first event of a bundle that a mirror asked for."""
+        """Open a bundle. `start` is its first event, which is 0 unless a mirror asked for it."""
         try:
             self._file = path.open("rb")
         except OSError as error:
@@ -91,7 +107,7 @@ class Bundle:
         self._passed = 0
         try:
             with _unpacking("it"):
-                self._archive = checked_archive(self._file)
+                self._archive = _checked_archive(self._file)
                 self.note = self._archive.read(MEMBERS[0]).decode()
                 self._blobs = self._open(MEMBERS[2])
         except BaseException:
@@ -110,11 +126,11 @@ class Bundle:
             member = self._open(MEMBERS[1])
             while line := member.readline(limits.EVENT_BYTES + 1):
                 if not line.endswith(b"\n"):
-                    raise refused(f"a line of {MEMBERS[1]} is cut off, or longer than 1 MiB")
+                    raise _refused(f"a line of {MEMBERS[1]} is cut off, or longer than 1 MiB")
                 yield line[:-1]
 
     def reaching_back(self) -> Iterator[bytes]:
-        """A look ahead, since a blob is erased, or a run rescored, long after it was recorded."""
+        """The events that may be redactions or derived plans, read ahead of the others."""
         for seq, line in enumerate(self.events(), self._start):
             if b'"seq":%d,' % seq not in line:
                 return  # The chain breaks here, so a flood of lines is not read twice.
@@ -122,7 +138,7 @@ class Bundle:
                 yield line
 
     def blobs_of(self, event: Event) -> "dict[str, bytes] | _Spilled":
-        """Those of the event's blobs that are here. They last until the next call."""
+        """Those of the event's blobs that the bundle holds. They last until the next call."""
         ids = blob_order(event)
         found: dict[str, bytes] | _Spilled = _Spilled(self._spill) if len(ids) > 16 else {}
         for each in ids:
@@ -133,13 +149,16 @@ class Bundle:
         return found
 
     def unclaimed_blobs(self) -> Iterator[bytes]:
-        """The rest of them, as far as they can be read."""
+        """The blobs that are still unread, as far as they can be read."""
         with suppress(IntegrityError):
             while found := self._next_blob():
                 yield found[1]
 
     def finish(self, first_gap: int | None) -> tuple[int | None, str] | None:
-        """A blob that no event claimed is a failure. `first_gap` is the event that expected one."""
+        """The event to blame and why, if a blob is left that no event claimed.
+
+        `first_gap` is the first event that lacked a blob, which a changed one may have belonged to.
+        """
         stray = self._ahead or self._next_blob()
         if stray is None:
             return None
@@ -168,12 +187,12 @@ class Bundle:
             self._passed += 1
             length = int.from_bytes(prefix)
             if not SALT_BYTES <= length <= SALT_BYTES + limits.BLOB_BYTES:
-                raise refused(f"blob number {self._passed} has an impossible length")
+                raise _refused(f"blob number {self._passed} has an impossible length")
             blob = self._blobs.read(length)
         except _UNREADABLE as error:
-            raise refused(f"{MEMBERS[2]} cannot be read: {quoted(error)}") from None
+            raise _refused(f"{MEMBERS[2]} cannot be read: {quoted(error)}") from None
         if len(prefix) < 8 or len(blob) < length:
-            raise refused(f"{MEMBERS[2]} is cut off")
+            raise _refused(f"{MEMBERS[2]} is cut off")
         return blob_id(blob), blob
 
     def _open(self, name: str) -> IO[bytes]:
@@ -204,52 +223,43 @@ class _Spilled:
         return self[blob_id] if blob_id in self._places else None
 
 
-MEMBERS = ("checkpoint", "events.jsonl", "blobs.bin")
-EXPANSION = 200
-"""A member may unpack to this many times its packed size, once it is past `_ALWAYS_FINE`."""
-_ALWAYS_FINE = 16 * limits.MIB
-_DIRECTORY_BYTES = 128 * 1024
-_LOCAL_HEADER = struct.Struct("<6xHH4xIIIHH")
-_HAS_DESCRIPTOR = 0x08
-_DESCRIPTOR_BYTES = (12, 16, 20, 24)
-_SEE_ZIP64 = 0xFFFFFFFF
-
-
-def refused(why: str) -> IntegrityError:
+def _refused(why: str) -> IntegrityError:
     return IntegrityError("malformed_bundle", f"The bundle is refused: {why}.")
 
 
-def expands_too_far(member: zipfile.ZipInfo) -> bool:
+def _expands_too_far(member: zipfile.ZipInfo) -> bool:
     return member.file_size > max(_ALWAYS_FINE, EXPANSION * member.compress_size)
 
 
-def checked_archive(file: BinaryIO) -> zipfile.ZipFile:
+def _checked_archive(file: BinaryIO) -> zipfile.ZipFile:
+    """Open the zip. Refuses one that two readers could read differently, or a zip bomb."""
     guarded = _Guarded(file)
     archive = zipfile.ZipFile(guarded)
     guarded.opened = True
     members = sorted(archive.infolist(), key=lambda member: member.header_offset)
     if sorted(member.orig_filename for member in members) != sorted(MEMBERS):
-        raise refused(f"it must hold {', '.join(MEMBERS)}, once each, and nothing else")
+        raise _refused(f"it must hold {', '.join(MEMBERS)}, once each, and nothing else")
     for member in members:
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-            raise refused(f"{member.filename} is neither stored nor deflated")
-        if expands_too_far(member):
-            raise refused(f"{member.filename} unpacks to over {EXPANSION} times its size")
+            raise _refused(f"{member.filename} is neither stored nor deflated")
+        if _expands_too_far(member):
+            raise _refused(f"{member.filename} unpacks to over {EXPANSION} times its size")
     if archive.getinfo(MEMBERS[0]).file_size > NOTE_BYTES:
-        raise refused("its checkpoint is too long")
+        raise _refused("its checkpoint is too long")
     # A reader that streams goes by the local headers, and would take a member that is not listed.
     if members[0].header_offset != 0:
-        raise refused("something comes before its first member")
+        raise _refused("something comes before its first member")
     ends = [*(member.header_offset for member in members[1:]), archive.start_dir]
     for member, end in zip(members, ends, strict=True):
         if not _fills_its_place(file, member, end):
-            raise refused(f"{member.filename} is not as the zip's directory describes it")
+            raise _refused(f"{member.filename} is not as the zip's directory describes it")
         # `zipfile` stops at the declared size. With one byte more, a hidden tail fails the CRC.
         member.file_size += 1
     return archive
 
 
 def _fills_its_place(file: BinaryIO, member: zipfile.ZipInfo, end: int) -> bool:
+    """Whether a member's own header agrees with the directory, and its data runs to `end`."""
     file.seek(member.header_offset)
     header = _LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))
     flags, method, crc, packed, size, name_bytes, extra_bytes = header
@@ -263,7 +273,7 @@ def _fills_its_place(file: BinaryIO, member: zipfile.ZipInfo, end: int) -> bool:
 
 
 class _Guarded:
-    """Stops `zipfile` from loading a directory of millions of members before we can count them."""
+    """A file that stops `zipfile` from loading a directory of millions of members."""
 
     def __init__(self, file: BinaryIO) -> None:
         self.opened = False
@@ -272,5 +282,5 @@ class _Guarded:
 
     def read(self, size: int = -1) -> bytes:
         if not self.opened and size > _DIRECTORY_BYTES:
-            raise refused("it lists too many members")
+            raise _refused("it lists too many members")
         return self._file.read(size)

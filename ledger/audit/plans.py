@@ -1,4 +1,4 @@
-"""Checking that a plan's trials are the ones that its suite calls for."""
+"""Replay's checks of a suite's contents, a plan's trials, and a derived run's responses."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -24,7 +24,7 @@ from .verdict import Failed
 def check_registration(
     state: ReplayState, suite: RegisteredSuite, event: Event, blobs: Blobs
 ) -> None:
-    """What holds of a suite under any protocol."""
+    """Require what must hold of a registered suite under any protocol."""
     if suite.definition is None:
         return
     cases = state.cases[suite.id]
@@ -64,7 +64,7 @@ def _is_well_typed(case: Case) -> bool:
 
 
 def check_suite(state: ReplayState, suite: RegisteredSuite, protocol: Protocol | None) -> None:
-    """A suite is held to the version of the protocol that a plan over it names."""
+    """Require that a suite passes the checks of the protocol version that a plan names."""
     definition = suite.definition
     if definition is None:
         return
@@ -98,6 +98,7 @@ def _with_inputs(state: ReplayState, suite: RegisteredSuite) -> Iterator[tuple[C
 def check_trials(
     state: ReplayState, run: Run, protocol: Protocol | None, event: Event, blobs: Blobs
 ) -> None:
+    """Require that a plan's trials are exactly those that its suite and protocol call for."""
     plan, by_id = run.plan, state.trials[run.name]
     if plan.terms is None:
         return
@@ -144,6 +145,8 @@ _ABSENT = b""
 
 
 class Derivations:
+    """Checks that a derived run has its source's responses: none changed, added or left out."""
+
     def __init__(self, state: ReplayState, sources: Collection[str]) -> None:
         """`sources` are the runs from which later ones derive."""
         self._state = state
@@ -151,6 +154,7 @@ class Derivations:
         self._answers: dict[str, dict[_Question, bytes]] = defaultdict(dict)
 
     def frozen(self, run: Run, all_suites_known: bool) -> None:
+        """Require that a derived run's plan fits its source."""
         plan = run.plan
         source = self._state.run(plan.derived_from or "")
         if source is None:
@@ -166,12 +170,14 @@ class Derivations:
                     raise _underived(f"its {term} differs")
 
     def received(self, run: Run, event: Event, blobs: Blobs) -> None:
+        """Remember a response's hash, if its run is derived or is a source."""
         if (run.name in self._sources or run.plan.derived_from) and self._has_cases(run):
             body = chain_blobs.whole(blobs, event.blobs["response"])
             question = self._question(run, trial_of(self._state, run, event))
             self._answers[run.name][question] = _ABSENT if body is None else sha256(body).digest()
 
     def ended(self, run: Run) -> None:
+        """Compare a derived run's responses with its source's, once it takes no more."""
         source = self._state.run(run.plan.derived_from or "")
         if not (source and self._has_cases(source) and self._has_cases(run)):
             return

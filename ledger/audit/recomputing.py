@@ -1,4 +1,7 @@
-"""Computing a run's report again, and holding the stored one to it."""
+"""Computing a run's report again, and comparing the stored one with it.
+
+Where blobs are absent, as much is checked as the events and the remaining blobs allow.
+"""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import zip_longest
@@ -27,14 +30,17 @@ class Gaps(NamedTuple):
     unjudged: Collection[str]
     """The trials on which intake could not be run again."""
     answers: Mapping[str, Json]
-    """For those of them that lack only their input: the decision that the response states."""
+    """For those of them that lack only their input: the label that the response states."""
     calls: bool
+    """Whether any `call` attachment is absent."""
     settings: bool
+    """Whether the settings that an attempt fixed are absent."""
 
 
 def check_report(
     state: ReplayState, run: Run, event: Event, blobs: Blobs, verdict: RunVerdict, gaps: Gaps
 ) -> None:
+    """Recompute the report of a scored or abandoned run, and note how far it was confirmed."""
     verdict.report = Replayed.FAILED
     verdict.report = _replayed(state, run, event, blobs, verdict, gaps)
     if verdict.report is not Replayed.NOT_CHECKED:
@@ -51,8 +57,8 @@ def _replayed(
         return Replayed.NOT_CHECKED
     if not (plan.terms and plan.suite in state.cases):
         if stored is not None:
-            check_totals(run, stored)
-        check_findings(trials, event, blobs, stored)
+            _check_totals(run, stored)
+        _check_findings(trials, event, blobs, stored)
         return Replayed.NOT_CHECKED
     if gaps.settings and stored is not None:
         settings = stored["provenance"]["settings"]
@@ -66,22 +72,22 @@ def _replayed(
         _check_taken_on_trust(state, run, protocol, gaps)
     elif gaps.unjudged:
         if stored is not None:
-            check_totals(run, stored)
+            _check_totals(run, stored)
         return Replayed.NOT_CHECKED
     unknown = [*protocol.statements] if None in scorecard.statements.values() else []
     if gaps.calls and not has_findings:
         unknown.append("provenance")
     elif differs := _difference(event, "findings", blobs, scorecard.findings()):
-        raise wrong("findings", _first_wrong_finding(event, blobs, scorecard) or differs)
+        raise _wrong("findings", _first_wrong_finding(event, blobs, scorecard) or differs)
     verdict.on_trust = sorted(gaps.unjudged)
     report = scorecard.report()
     if not unknown and (differs := _difference(event, "report", blobs, [report])):
-        raise wrong("report", first_wrong_key(stored, orjson.loads(report)) or differs)
+        raise _wrong("report", _first_wrong_key(stored, orjson.loads(report)) or differs)
     if stored is None:
         return Replayed.NOT_CHECKED
     if unknown:
         expected = orjson.loads(report)
-        require_keys(stored, {k: expected.get(k) for k in stored | expected if k not in unknown})
+        _require_keys(stored, {k: expected.get(k) for k in stored | expected if k not in unknown})
     is_whole = has_findings and not (unknown or gaps.unjudged or gaps.calls or gaps.settings)
     return Replayed.CONFIRMED if is_whole else Replayed.IN_PART
 
@@ -92,19 +98,20 @@ def _stored_report(event: Event, blobs: Blobs) -> JsonObject | None:
         return None
     stored = orjson.loads(content)
     if not isinstance(stored, dict):
-        raise wrong("report", "it is not a JSON object")
+        raise _wrong("report", "it is not a JSON object")
     return stored
 
 
 def _check_taken_on_trust(state: ReplayState, run: Run, protocol: Protocol, gaps: Gaps) -> None:
+    """Require a stored finding for each unjudged response, with the label that it states."""
     for name, trial in state.trials[run.name].items() if gaps.unjudged or gaps.calls else ():
         if response := trial.response:
             if response.finding is None or response.call is None:
-                raise wrong("findings", f"there is no whole one for trial {name}")
+                raise _wrong("findings", f"there is no whole one for trial {name}")
             found = response.finding.values.get(protocol.answer_field or "")
             if gaps.answers.get(name, found) != found:
                 said = quoted(gaps.answers[name])
-                raise wrong("findings", f"trial {name} decided {said}, not {quoted(found)}")
+                raise _wrong("findings", f"trial {name} decided {said}, not {quoted(found)}")
 
 
 def _bound_agreement(
@@ -114,6 +121,7 @@ def _bound_agreement(
     stored: JsonObject | None,
     verdict: RunVerdict,
 ) -> None:
+    """Require an agreement that the unjudged responses could give, and note that range."""
     if not (stored and "agreements" in stored):
         return
     least = doubtful = 0
@@ -125,11 +133,14 @@ def _bound_agreement(
             least += bool(protocol.record(outcome).get("agrees"))
     most, planned = least + doubtful, len(scorecard.outcomes)
     verdict.agreement_range = [ratio(least, planned), ratio(most, planned)]
-    require_between(stored["agreements"], least, most)
+    _require_between(stored["agreements"], least, most)
 
 
 def _difference(event: Event, role: str, blobs: Blobs, parts: Iterable[bytes]) -> str | None:
-    """Blob by blob, so that withholding one of them hides no change in another."""
+    """How a role's stored content differs from `parts`, if it does.
+
+    It is compared blob by blob, so that withholding one of them hides no change in another.
+    """
     for blob_id, content in zip_longest(event.blobs[role], chain_blobs.pieces(parts)):
         if blob_id is None or content is None:
             return "the length differs"
@@ -146,22 +157,23 @@ def _first_wrong_finding(event: Event, blobs: Blobs, scorecard: Scorecard) -> st
                 return f"there should be {len(scorecard.outcomes)}, one for each planned trial"
             if line != expected[:-1]:
                 record = orjson.loads(expected)
-                differs = first_wrong_key(orjson.loads(line), record) or "the bytes differ"
+                differs = _first_wrong_key(orjson.loads(line), record) or "the bytes differ"
                 return f"for trial {record['trial']}, {differs}"
     return None
 
 
-def first_wrong_key(stored: Json, expected: JsonObject) -> str | None:
+def _first_wrong_key(stored: Json, expected: JsonObject) -> str | None:
+    """Words for the first key at which `stored` differs from `expected`, if there is one."""
     return None if stored is None else next(_wrong_keys(stored, expected, ""), None)
 
 
-def require_keys(stored: JsonObject, expected: JsonObject) -> None:
-    """The stored report must have these values, whatever else it holds."""
-    if differs := first_wrong_key({key: stored.get(key) for key in expected}, expected):
-        raise wrong("report", differs)
+def _require_keys(stored: JsonObject, expected: JsonObject) -> None:
+    """Require that the stored report has these values, whatever else it holds."""
+    if differs := _first_wrong_key({key: stored.get(key) for key in expected}, expected):
+        raise _wrong("report", differs)
 
 
-def wrong(role: str, why: str) -> IntegrityError:
+def _wrong(role: str, why: str) -> IntegrityError:
     follow = "do" if role == "findings" else "does"
     return IntegrityError(f"wrong_{role}", f"Its {role} {follow} not follow from the run: {why}.")
 
@@ -174,8 +186,8 @@ def _wrong_keys(stored: Json, expected: Json, path: str) -> Iterator[str]:
         yield f"{quoted(path[1:])} is {quoted(stored)}, but replay gives {quoted(expected)}"
 
 
-def check_totals(run: Run, stored: JsonObject) -> None:
-    """The events alone give these."""
+def _check_totals(run: Run, stored: JsonObject) -> None:
+    """Require the totals that the events alone give, of a report that cannot be recomputed."""
     plan, planned = run.plan, run.planned
     if plan.terms is None:
         # Only the list of trials tells how many reserves opened.
@@ -189,27 +201,27 @@ def check_totals(run: Run, stored: JsonObject) -> None:
         "planned_trials": planned,
         "status_counts": context.counts(run._replace(planned=planned)),
     }
-    require_keys(stored, expected)
+    _require_keys(stored, expected)
     if "agreements" in stored:
         agreements = stored["agreements"]
-        require_between(agreements, 0, run.valid)
+        _require_between(agreements, 0, run.valid)
         shares = {
             "agreement_over_planned_trials": ratio(agreements, planned),
             "agreement_over_valid_responses": ratio(agreements, run.valid),
         }
-        require_keys(stored, shares)
+        _require_keys(stored, shares)
 
 
-def require_between(agreements: int, least: int, most: int) -> None:
+def _require_between(agreements: int, least: int, most: int) -> None:
     if not least <= agreements <= most:
         claimed = quoted(agreements)
-        raise wrong("report", f"agreements is {claimed}, but can only be from {least} to {most}")
+        raise _wrong("report", f"agreements is {claimed}, but can only be from {least} to {most}")
 
 
-def check_findings(
+def _check_findings(
     trials: Mapping[str, Trial], event: Event, blobs: Blobs, stored: JsonObject | None
 ) -> None:
-    """The stored findings must agree with the events, and the stored report with them."""
+    """Require that the stored findings agree with the events, and the stored report with them."""
     if not chain_blobs.holds(blobs, event.blobs["findings"]):
         return
     answered = {name: trial.response for name, trial in trials.items() if trial.response}
@@ -218,11 +230,11 @@ def check_findings(
         response = answered.pop(record["trial"], None)
         recorded = (response.status, response.seq) if response else ("missing", None)
         if (record["status"], record["seq"]) != recorded:
-            raise wrong("findings", f"the events do not bear out trial {quoted(record['trial'])}")
+            raise _wrong("findings", f"the events do not bear out trial {quoted(record['trial'])}")
         count += 1
         agreements += record["status"] == "valid" and record.get("agrees") is True
     for name in answered:
-        raise wrong("findings", f"there is none for trial {name}")
+        raise _wrong("findings", f"there is none for trial {name}")
     if stored is not None:
         totals = {"planned_trials": count, "agreements": agreements}
-        require_keys(stored, {key: totals[key] for key in totals if key in stored})
+        _require_keys(stored, {key: totals[key] for key in totals if key in stored})

@@ -1,4 +1,4 @@
-"""Running each event through the rules and the projections, and noting what blobs were lacking."""
+"""Replay: putting each event through the live ledger's rules and projections again."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
@@ -28,7 +28,19 @@ from .verdict import Failed, Failure, Replayed, RunVerdict, Verdict, counted
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
+_STEPS = {
+    EventType.RUN_SEALED.value: lifecycle.seal,
+    EventType.RUN_SCORED.value: lifecycle.score,
+    EventType.RUN_CLOSED.value: lifecycle.close,
+    EventType.RUN_ABANDONED.value: lifecycle.abandon,
+    EventType.RUN_RETRACTED.value: lifecycle.retract,
+}
+_ANSWERABLE = (None, Reason.ATTEMPTS_EXHAUSTED)
+
+
 class Replay:
+    """Checks events in order, and notes for each run what absent blobs left unchecked."""
+
     def __init__(
         self,
         state: ReplayState,
@@ -36,9 +48,9 @@ class Replay:
         sources: Collection[str],
         complete: bool,
     ) -> None:
-        """`redactions` are the (event, role) that later events erase; `sources`, the runs rescored.
+        """`redactions` are each (event, role) erased later, and `sources` the runs rescored.
 
-        In a `complete` source, such as a ledger folder, no other blob may be absent.
+        If the log is `complete`, as a ledger folder's is, no other blob may be absent.
         """
         self.state = state
         self.blobs = 0
@@ -58,7 +70,7 @@ class Replay:
         self._runs: dict[str, RunVerdict] = {}
         self._withheld: Counter[str] = Counter()
         self._redacted: Counter[str] = Counter()
-        """Both by run name, or by the id of a suite."""
+        """These two count blobs by the name of their run, or the id of their suite."""
         self._checked_suites: set[tuple[str, int]] = set()
         self._judges: dict[str, Judge] = {}
         self._answers: dict[str, dict[str, Json]] = defaultdict(dict)
@@ -116,9 +128,11 @@ class Replay:
             self._rules.redactable[event.seq] = event
 
     def awaiting_responses(self) -> list[str]:
+        """The runs that are planned and have no response yet."""
         return [run.name for run in self.state.runs.values() if not run.valid + run.invalid]
 
     def summarise(self, verdict: Verdict) -> None:
+        """Add to the verdict each run's own, and all that could not be checked."""
         verdict.blobs = self.blobs
         verdict.all_known = not self._unknown
         for what, (first, count) in list(self._unknown.items())[:20]:
@@ -137,6 +151,7 @@ class Replay:
             verdict.notes.append(f"This copy still holds {counted(self._kept, 'redacted blob')}.")
 
     def _count(self, event: Event, blobs: Blobs) -> None:
+        """Count the event's blobs as present, redacted or withheld."""
         for role in sorted(event.blobs):
             is_redacted = (event.seq, role) in self._redactions
             for blob_id in event.blobs[role]:
@@ -153,6 +168,7 @@ class Replay:
                     self.first_gap = self.first_gap or event.seq
 
     def _follow_up(self, event: Event, blobs: Blobs) -> None:
+        """Make the checks that need the state after the event."""
         state = self.state
         match event.type:
             case EventType.RESPONSE_RECEIVED | EventType.TRIAL_STARTED | EventType.TRIAL_FAILED:
@@ -176,7 +192,7 @@ class Replay:
                 self._concluded(run_of(state, event), event, blobs)
 
     def _bound_trials(self, run: Run) -> None:
-        """Without the list of trials, only their number is known."""
+        """Hold a run whose list of trials is withheld to the number that its plan announced."""
         if len(self.state.trials[run.name]) > most_trials(run):
             raise IntegrityError("unknown_trial", "The plan does not have so many trials.")
         if run.missing < 0:
@@ -252,6 +268,7 @@ class Replay:
 
 
 def _difference(event: Event, draft: Draft, raw: bytes) -> str:
+    """Words for how an event differs from the one that the rules would have recorded."""
     if not events.is_canonical(raw, events.parse(raw)):
         return "Its bytes are not in canonical form."
     if event.type != draft.type:
@@ -263,17 +280,9 @@ def _difference(event: Event, draft: Draft, raw: bytes) -> str:
     return "It has a field or a run that the rules would not have recorded."
 
 
-_STEPS = {
-    EventType.RUN_SEALED.value: lifecycle.seal,
-    EventType.RUN_SCORED.value: lifecycle.score,
-    EventType.RUN_CLOSED.value: lifecycle.close,
-    EventType.RUN_ABANDONED.value: lifecycle.abandon,
-    EventType.RUN_RETRACTED.value: lifecycle.retract,
-}
-_ANSWERABLE = (None, Reason.ATTEMPTS_EXHAUSTED)
-
-
 class _Rules:
+    """Asks the live ledger's rules what they would have recorded in an event's place."""
+
     def __init__(self, state: ReplayState) -> None:
         self._state = state
         self.redactable: dict[int, Event] = {}
@@ -284,7 +293,7 @@ class _Rules:
         """What the last event's transaction must go on to record."""
 
     def draft(self, event: Event, blobs: Blobs) -> Draft:
-        """Raises the rule's own refusal, where it would have recorded nothing."""
+        """What the rules would have recorded. Raises their own refusal where that is nothing."""
         due, self._due = self._due, None
         draft = self._draft(event, blobs)
         permissions.allow_event(self._state, event.actor, draft, event.time)

@@ -107,7 +107,7 @@ _ENVELOPE: dict[str, Test] = {
 
 
 def names_blobs(blobs: Json) -> bool:
-    """Whether this is a map from roles to lists of blob ids, as in every version."""
+    """Whether this maps roles to lists of blob ids, as `blobs` does in every format version."""
     if type(blobs) is not dict:
         return False
     for ids in blobs.values():
@@ -120,16 +120,18 @@ def names_blobs(blobs: Json) -> bool:
 
 
 def check_envelope(fields: JsonObject) -> None:
+    """Require the fields that an event of any type has."""
     _check(fields, _ENVELOPE, "")
     if not names_blobs(fields.get("blobs")):
         raise malformed("Its blobs are not lists of blob ids.")
 
 
 def check(event: Event) -> None:
+    """Require the data and the roles of blobs that the event's type calls for."""
     data, roles, optional = SHAPES[event.type]
     _check(event.data, data, "data.")
     if event.blobs.keys() != roles:
-        for role in roles - event.blobs.keys():
+        for role in sorted(roles - event.blobs.keys()):
             raise malformed(f"It names no {role} blob.")
         for role in event.blobs.keys() - roles:
             if not (CODE.fullmatch(role) if optional is None else role in optional):
@@ -145,7 +147,7 @@ def check(event: Event) -> None:
 
 
 def check_contents(event: Event, blobs: Blobs) -> None:
-    """Those blobs that the ledger itself wrote. An attachment may hold anything, under any role."""
+    """Require the right form of each blob that the ledger wrote. Attachments may hold anything."""
     _, roles, optional = SHAPES[event.type]
     for role, ids in event.blobs.items():
         if role in roles or role in (optional or ()):

@@ -23,6 +23,8 @@ class Replayed(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Failure:
+    """One check that failed."""
+
     seq: int | None
     """The event at fault, where one can be named."""
     code: str
@@ -46,6 +48,8 @@ class Failed(Exception):
 
 @dataclass(slots=True)
 class RunVerdict:
+    """What was confirmed of one run."""
+
     run: str
     protocol: str
     candidate: str | None = None
@@ -65,7 +69,9 @@ class RunVerdict:
     withheld_blobs: int = 0
     redacted_blobs: int = 0
     unchecked: list[str] = field(default_factory=list)
+    """What could not be checked, in words."""
     context: Context | None = None
+    """None if any check of the ledger failed."""
 
 
 @dataclass(slots=True)
@@ -75,30 +81,40 @@ class AnchorVerdict:
     name: str
     size: int
     extended: bool = False
+    """Whether the log begins with the events that it signed."""
     frozen_without_response: list[str] = field(default_factory=list)
+    """The runs that were planned, and had no response, when it was signed."""
     timestamp: str | None = None
+    """When an authority saw it, if that was checked."""
 
 
 @dataclass(slots=True)
 class ReceiptsVerdict:
+    """How many of the auditor's receipts the log bears out."""
+
     given: int = 0
     held: int = 0
     not_held: list[str] = field(default_factory=list)
-    """Where each stands in the auditor's file."""
+    """The place of each other one in the auditor's file."""
 
 
 @dataclass(slots=True)
 class Verdict:
+    """What was confirmed of a whole bundle or folder. Its lists of strings are for people."""
+
     vkey: str | None = None
     events: int = 0
-    """How many the chain holds together."""
+    """How many events were found to follow one another."""
     blobs: int = 0
+    """How many blobs were present, each matching its id."""
     all_known: bool = True
     """Whether this version knows every event and protocol."""
     confirmed: list[str] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)
+    """What could not be checked. Anything here makes the result `incomplete`."""
     notes: list[str] = field(default_factory=list)
+    """What is worth knowing, and changes no result."""
     runs: list[RunVerdict] = field(default_factory=list)
     checkpoints: list[AnchorVerdict] = field(default_factory=list)
     receipts: ReceiptsVerdict | None = None

@@ -1,4 +1,4 @@
-"""Verification: the signature, the chain and tree, the blobs, the rules, and the anchors."""
+"""Verifying a bundle or a ledger folder."""
 
 import typing
 from collections.abc import Iterable, Iterator
@@ -20,19 +20,19 @@ from .replay import Replay
 from .verdict import Failed, Failure, Verdict, counted
 
 Receipts = Iterable[tuple[str, Json]]
-"""Each receipt, after where it stands in the auditor's file."""
+"""Pairs of a place in the auditor's file, and the receipt there."""
 
 
 class Source(typing.Protocol):
-    """A bundle or a ledger folder."""
+    """What is verified: a bundle or a ledger folder."""
 
     @property
     def note(self) -> str | None:
-        """None for a folder whose checkpoint file is torn."""
+        """The signed checkpoint. None for a folder whose checkpoint file is torn."""
 
     @property
     def is_live(self) -> bool:
-        """A folder withholds no blob, and may have events that are not yet signed."""
+        """Whether it is a folder, which withholds no blob and may have unsigned events."""
 
     def events(self) -> Iterator[bytes]: ...
 
@@ -40,7 +40,7 @@ class Source(typing.Protocol):
         """The events that may be redactions or derived plans."""
 
     def blobs_of(self, event: Event) -> Blobs:
-        """Those that are here, each checked against its id."""
+        """Those of the event's blobs that are present, each checked against its id."""
 
     def finish(self, first_gap: int | None) -> tuple[int | None, str] | None:
         """What is wrong with the blobs that no event claimed, and which event it bears on."""
@@ -112,7 +112,11 @@ def verify(
 
 
 def _signer(source: Source, key: VerifierKey | None, verdict: Verdict) -> VerifierKey | None:
-    """The log's own key can show only that the log agrees with itself."""
+    """The key to verify by, or None if there is none to be had.
+
+    Without the auditor's `key` it is the log's own, which shows only that the log agrees with
+    itself.
+    """
     try:
         first = events.parse(next(source.events(), b""))
         if type(first.get("v")) is int and first["v"] > FORMAT_VERSION:
@@ -180,7 +184,7 @@ def _chained(
 
 
 def _broken_link(seq: int, leaf: bytes, following: bytes | None) -> Failed:
-    """Either side of a link may have been changed. The event after them tells which."""
+    """The failure for a wrong `prev`. The next event tells which side of it was changed."""
     vouched = following is None or leaf.hex().encode() in following
     if seq and vouched:
         return Failed(seq - 1, "broken_chain", f"Its hash is not the one that event {seq} names.")

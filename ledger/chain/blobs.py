@@ -30,7 +30,7 @@ def split(parts: Iterable[bytes]) -> list[bytes]:
 
 
 def pieces(parts: Iterable[bytes]) -> Iterator[bytes]:
-    """As `split`, one at a time."""
+    """The contents that `split` gives, one at a time."""
     pending = bytearray()
     for part in parts:
         pending += part
@@ -45,7 +45,7 @@ def holds(blobs: Blobs, ids: Sequence[str]) -> bool:
 
 
 def whole(blobs: Blobs, ids: Sequence[str]) -> bytes | None:
-    """The joined contents, or None if any part is absent."""
+    """The content that these blobs hold together, or None if any of them is absent."""
     if len(ids) == 1:
         blob = blobs.get(ids[0])
         return None if blob is None else blob[SALT_BYTES:]

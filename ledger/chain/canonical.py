@@ -20,7 +20,7 @@ def canonical(value: Json) -> bytes:
 
 
 def _is_plain(value: Json) -> bool:
-    """Without floats or keys beyond ASCII, sorted compact JSON is already canonical."""
+    """Whether sorted compact JSON is already canonical: no floats, and only ASCII keys."""
     if isinstance(value, dict):
         try:
             if not "".join(value).isascii():

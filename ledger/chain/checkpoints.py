@@ -1,4 +1,4 @@
-"""A checkpoint: a signed statement of the tree's size and root."""
+"""Checkpoints, which sign the tree's size and root, and the receipts that rest on them."""
 
 import re
 from collections.abc import Mapping
@@ -26,7 +26,7 @@ class Checkpoint:
 
     @classmethod
     def unverified(cls, note: str) -> "Checkpoint":
-        """What the note claims, whoever signed it."""
+        """The checkpoint that a note states, without checking who signed it."""
         match = _TEXT.fullmatch(notes.Note.parse(note).text)
         root = notes.decode_base64(match[3]) if match else None
         if not match or root is None or len(root) != 32:
@@ -35,6 +35,7 @@ class Checkpoint:
 
     @classmethod
     def verified(cls, note: str, key: notes.VerifierKey) -> "Checkpoint":
+        """The checkpoint that a note states. Raises unless `key` signed it."""
         checkpoint = cls.unverified(note)
         if checkpoint.origin != key.name or not key.signed(notes.Note.parse(note)):
             raise IntegrityError("bad_signature", f"The checkpoint is not signed by the key {key}.")

@@ -1,4 +1,4 @@
-"""An event's exact bytes."""
+"""Writing an event's exact bytes, and reading them back."""
 
 import re
 
@@ -36,7 +36,7 @@ def encode(
 
 
 def parse(raw: bytes) -> JsonObject:
-    """The fields of an event of any version, which must be a JSON object."""
+    """The fields of an event of any format version. Raises unless it is a JSON object."""
     try:
         fields = orjson.loads(raw) if len(raw) <= limits.EVENT_BYTES else None
     except orjson.JSONDecodeError:
@@ -67,5 +67,5 @@ def from_fields(fields: JsonObject, digest: bytes) -> Event:
 
 
 def decode(raw: bytes) -> Event:
-    """An event that this ledger wrote."""
+    """The event in these bytes. Its shape is not checked, so this ledger must have written it."""
     return from_fields(parse(raw), leaf_hash(raw))

@@ -120,7 +120,7 @@ def extends(
 
 
 def _sides(start: int, end: int, first: int, last: int) -> list[bool]:
-    """From the subtree over `first` to `last` up to the root: is each sibling on the left?"""
+    """Whether each sibling is on the left, from the subtree over `first` to `last` upward."""
     sides = []
     while (start, end) != (first, last):
         middle = _split(start, end)

@@ -22,7 +22,7 @@ def encode_base64(raw: bytes) -> str:
 
 
 def decode_base64(text: str) -> bytes | None:
-    """None unless `text` is the only spelling of its bytes."""
+    """The bytes that `text` encodes, or None unless it is their one canonical spelling."""
     try:
         raw = base64.b64decode(text, validate=True)
     except ValueError:
@@ -59,6 +59,8 @@ class Note:
 
 @dataclass(frozen=True, slots=True)
 class VerifierKey:
+    """A ledger's name and public key. Its text form is the vkey."""
+
     name: str
     public: bytes
 

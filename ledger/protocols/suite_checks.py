@@ -1,4 +1,7 @@
-"""Checking a suite, however it arrived. Cases are checked by hand, as there may be millions."""
+"""Checking a suite and building it, whether it came from files, a request or a program.
+
+Its keys come from the published schemas. Values are checked by hand, as there may be millions.
+"""
 
 import hashlib
 import json
@@ -27,11 +30,22 @@ _BODY_KEYS = ("suite", "prompt", "schema", "cases")
 _SHOWN_FAULTS = 1000
 _SHARED_VALUES = 10_000
 
+# An id and a label side by side in a prompt, as in "case-12: deny".
+_LETTER = r"""[^\s"'`,:;|=>{}\[\]*→]"""
+_GAP = r"""[ \t"'`,:|=>*→-]++"""
+_PAIR = re.compile(
+    rf"(?<!{_LETTER})(?=({_LETTER}++){_GAP}(?:(?i:reference|answer|label|is){_GAP})?"
+    rf"""({_LETTER}++)[ \t\r"'`*]*+(?:$|[,;|}}\]]))""",
+    re.MULTILINE,
+)
+_ENOUGH_IDS = 3
+_ENOUGH_NUMBERS = 10
+
 _T = TypeVar("_T")
 
 
 def input_digest(value: Json) -> str:
-    """What identifies an input across suites, whatever the order of its keys."""
+    """The hash that identifies an input across suites, whatever the order of its keys."""
     try:
         content = canonical(value)
     except ValueError:
@@ -42,9 +56,10 @@ def input_digest(value: Json) -> str:
 def build_suite(
     definition: Definition, rows: Iterable[tuple[str, Json] | Fault], faults: Iterable[Fault] = ()
 ) -> Suite:
-    """The suite, or `InvalidInput` with every fault. A row is (where, case), or a reader's fault.
+    """Check and build a suite, or raise `InvalidInput` with every fault.
 
-    `faults` are those met in reading the definition. A file named there is not faulted again.
+    A row is (where, case), or a fault that its reader met. `faults` are those met in reading the
+    definition, and a file that they name is not faulted again.
     """
     definition = replace(definition, manifest=_with_text_versions(definition.manifest))
     earlier = list(faults)
@@ -71,7 +86,7 @@ def build_suite(
 
 
 def checked(suite: Suite) -> Suite:
-    """`suite` itself if it is as `build_suite` made it. Any other goes through every check now."""
+    """The suite, checked again unless it is still as `build_suite` made it."""
     if suite.checked and suite.checked == _content(suite):
         return suite
     cases, inputs = suite.cases, suite.inputs
@@ -87,7 +102,7 @@ def checked(suite: Suite) -> Suite:
 
 
 def as_json(suite: Suite) -> JsonObject:
-    """The body of `POST /v1/suites`."""
+    """The suite as the body of `POST /v1/suites`."""
     pairs = zip(suite.cases, suite.inputs, strict=True)
     cases = [_as_written(case, json.loads(content)) for case, content in pairs]
     definition = suite.definition
@@ -111,8 +126,20 @@ def from_json(value: Json) -> Suite:
     return build_suite(Definition(manifest, prompt, value.get("schema")), rows, faults)
 
 
+def check_definition(definition: Definition) -> list[Fault]:
+    """Every fault of the manifest, the prompt and the schema."""
+    faults = [
+        *_manifest_faults(definition.manifest),
+        *suite_values.faults(PROMPT, "the prompt", _prompt, definition.prompt),
+    ]
+    schema_faults = list(suite_values.faults(SCHEMA, "the schema", _schema, definition.schema))
+    if not schema_faults and (protocol := _protocol_of(definition.manifest)):
+        faults.extend(protocol.check_definition(definition))
+    return faults + schema_faults
+
+
 class _Builder:
-    """Takes cases one at a time, and keeps little beyond the suite itself."""
+    """Checks cases one at a time, and keeps little beyond the suite itself."""
 
     def __init__(self, definition: Definition) -> None:
         self.cases: list[Case] = []
@@ -192,6 +219,7 @@ class _Builder:
         return shared
 
     def _join(self, group: str | None, split: str | None) -> str | None:
+        """Require that a case's group lies in one split. Returns one shared copy of its name."""
         if group is None:
             return None
         first = self._first_in_group.setdefault(group, len(self.cases))
@@ -228,7 +256,7 @@ def _row(index: int, case: object, content: object) -> tuple[str, Json] | Fault:
 
 
 def _whole_faults(definition: Definition, cases: list[Case]) -> Iterator[Fault]:
-    """What can be told only from all the cases, and only when each of them is sound."""
+    """The faults that show only in all the cases together, once each of them is sound."""
     if not cases:
         yield Fault("cases", "there are none; a suite needs at least one case")
         return
@@ -263,7 +291,7 @@ def _reference(value: Json) -> Json:
 
 
 def _with_long_integers(value: Json) -> bytes:
-    """RFC 8785, but an integer that a double cannot hold keeps its digits."""
+    """RFC 8785 bytes, except that an integer which a double cannot hold keeps its digits."""
     if isinstance(value, dict):
         keys = sorted(value, key=lambda key: key.encode("utf-16-be"))
         members = (canonical(key) + b":" + _with_long_integers(value[key]) for key in keys)
@@ -277,24 +305,14 @@ def _file(fault: Fault) -> str:
     return fault.where.partition(",")[0]
 
 
-def check_definition(definition: Definition) -> list[Fault]:
-    """Every fault of the manifest, the prompt and the schema."""
-    faults = [
-        *_manifest_faults(definition.manifest),
-        *suite_values.faults(PROMPT, "the prompt", _prompt, definition.prompt),
-    ]
-    schema_faults = list(suite_values.faults(SCHEMA, "the schema", _schema, definition.schema))
-    if not schema_faults and (protocol := _protocol_of(definition.manifest)):
-        faults.extend(protocol.check_definition(definition))
-    return faults + schema_faults
-
-
 def _protocol_of(manifest: Json) -> Protocol | None:
     named = manifest.get("protocol") if isinstance(manifest, dict) else None
     return registry.latest(named) if isinstance(named, str) else None
 
 
 def _with_text_versions(manifest: Json) -> Json:
+    """The manifest, with any version that is an integer written as text."""
+
     def convert(holder: Json) -> Json:
         is_number = isinstance(holder, dict) and type(holder.get("version")) is int
         return {**holder, "version": str(holder["version"])} if is_number else holder
@@ -373,19 +391,8 @@ def _schema(value: Json) -> None:
     suite_values.stored(value, limits.SCHEMA_BYTES)
 
 
-_LETTER = r"""[^\s"'`,:;|=>{}\[\]*→]"""
-_GAP = r"""[ \t"'`,:|=>*→-]++"""
-_PAIR = re.compile(
-    rf"(?<!{_LETTER})(?=({_LETTER}++){_GAP}(?:(?i:reference|answer|label|is){_GAP})?"
-    rf"""({_LETTER}++)[ \t\r"'`*]*+(?:$|[,;|}}\]]))""",
-    re.MULTILINE,
-)
-_ENOUGH_IDS = 3
-_ENOUGH_NUMBERS = 10
-
-
 def _listed_cases(prompt: str, cases: Iterable[Case]) -> list[str]:
-    """The ids that the prompt pairs with their references, if chance cannot explain that.
+    """The ids that the prompt pairs with their references, if that looks like an answer key.
 
     Prompts number their labels and name their rules. So an id counts only if it has a digit,
     bare numbers need a longer run, and a list that gives each label once is no key.

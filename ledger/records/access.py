@@ -5,6 +5,8 @@ from enum import StrEnum
 
 
 class Role(StrEnum):
+    """What a token's holder is. `ACTIONS` gives what each may do."""
+
     OPERATOR = "operator"
     COLLECTOR = "collector"
     REVIEWER = "reviewer"
@@ -13,17 +15,20 @@ class Role(StrEnum):
 
 
 class Action(StrEnum):
+    """A kind of request, which a role is either allowed or not."""
+
     LOOK = "look"
-    """States, counts, inputs, checkpoints and proofs: nothing that depends on a reference."""
+    """Read states, counts, inputs, checkpoints and proofs: nothing that depends on a reference."""
     RESPOND = "respond"
     ANNOTATE = "annotate"
     EXAMINE = "examine"
-    """A run's responses, without their findings."""
+    """Read a run's responses, without their findings."""
     READ = "read"
-    """Reports and findings."""
+    """Read reports and findings."""
     AUDIT = "audit"
-    """Raw events, blobs and bundles."""
+    """Read raw events, blobs and bundles."""
     OPERATE = "operate"
+    """Make any other change, such as to plan, seal or score."""
 
 
 ACTIONS = {
@@ -42,5 +47,6 @@ class Grant:
     id: str
     role: Role
     run: str | None
+    """The one run that it is tied to, if any."""
     expires: str | None
     revoked: bool = False

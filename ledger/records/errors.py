@@ -86,7 +86,7 @@ class Unavailable(LedgerError):
 
 
 class Unsupported(LedgerError):
-    """A later version wrote this."""
+    """A later release wrote something that this one does not know."""
 
     status = 501
     exit_code = 3

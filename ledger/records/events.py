@@ -13,10 +13,11 @@ from .strict_json import JsonObject
 
 FORMAT_VERSION = 1
 LOCAL = "local"
+"""The actor of an event that was written through the folder, with no token."""
 RUN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 TRIAL_ID = re.compile(r"t[0-9a-f]{20}")
 CODE = re.compile(r"[a-z][a-z0-9_]{0,31}")
-"""A blob's role, or an annotation's kind."""
+"""The form of a blob's role, an annotation's kind and a protocol's name."""
 WORKER_ID = re.compile(r"[0-9a-f]{8,32}")
 
 
@@ -48,6 +49,8 @@ class Draft(NamedTuple):
 
 
 class Event(NamedTuple):
+    """One entry of the log. Its `data` holds only ids, counts and codes; all text is in blobs."""
+
     seq: int
     hash: str
     time: str
@@ -56,10 +59,11 @@ class Event(NamedTuple):
     actor: str
     data: JsonObject
     blobs: dict[str, list[str]]
+    """For each role, the ids of the blobs that together hold its content."""
 
 
 def timestamp(moment: datetime) -> str:
-    """RFC 3339 in UTC, to the millisecond. Such strings sort as their moments do."""
+    """A moment as RFC 3339 in UTC, to the millisecond. Such strings sort as their moments do."""
     return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 

@@ -1,4 +1,4 @@
-"""What intake makes of a response, and what a trial came to."""
+"""Findings, which say what a response held, and outcomes, which say what a trial came to."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -11,7 +11,7 @@ JSON_NUMBER_CHARACTERS = 1000
 KEPT_REJECTIONS = 8
 ATTEMPTS_PER_TRIAL = 1000
 
-# These guard the doors only, and may be raised.
+# These apply only to what arrives, never in replay, so they may be raised.
 ATTACHMENTS = 16
 ATTACHMENT_BYTES = 16 * MIB
 INPUT_BYTES = 8 * MIB

@@ -35,7 +35,7 @@ class Cause(StrEnum):
 
 
 FREE_CAUSES = frozenset({Cause.RATE_LIMITED, Cause.UNAUTHORIZED})
-"""The model was never asked, so these spend no attempt."""
+"""The failures that spend no attempt, since the model was never asked."""
 
 
 NOT_STARTED = "not_started"
@@ -74,13 +74,15 @@ class Reason(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class RegisteredSuite:
+    """A suite as the ledger knows it, without its cases."""
+
     id: str
     """The hash of its `suite.registered` event."""
     seq: int
     protocol: str
     cases: int
     definition: Definition | None
-    """None where its blobs are withheld."""
+    """None where a bundle withholds its blobs."""
     fingerprint: str | None
     """Equal for two suites with the same content."""
     redacted_through: str | None = None
@@ -123,6 +125,8 @@ class PlanTerms(TypedDict):
 
 @dataclass(frozen=True, slots=True)
 class Plan:
+    """What was frozen for a run before its first response, and the event that froze it."""
+
     run: str
     seq: int
     hash: str
@@ -130,12 +134,15 @@ class Plan:
     suite: str
     protocol: str
     scorer: int
+    """The protocol's version."""
     trials: int
-    """Without reserves."""
+    """How many it has, without reserves."""
     repetitions: int
     max_attempts: int
     timeout_seconds: int
+    """How long an attempt claims its trial."""
     retrospective: bool
+    """Whether the responses existed before the plan."""
     terms: PlanTerms | None
     """None where a bundle withholds them, or the list of trials."""
     derived_from: str | None = None
@@ -149,6 +156,8 @@ class Plan:
 
 
 class Run(NamedTuple):
+    """A plan, and the state and counts that its events have brought it to."""
+
     plan: Plan
     planned: int
     """The trials that count: all but the reserves that never opened."""
@@ -158,12 +167,14 @@ class Run(NamedTuple):
     valid: int = 0
     invalid: int = 0
     rejections: int = 0
+    """Submissions refused while it was open. `later_rejections` counts the rest."""
     later_rejections: int = 0
     stray_rejections: int = 0
-    """Those that name no trial of the run. They share one cap."""
+    """The rejections that name no trial of the run. They share one cap on kept bodies."""
     settings: JsonObject | None = None
-    """As fixed by the first attempt that declared any."""
+    """The settings of the first attempt that declared any. Later ones must match."""
     report_seq: int | None = None
+    """The event that holds its report."""
     headline: JsonObject | None = None
     """The few figures of the report that stand beside the run in lists and among siblings."""
     retracted: bool = False
@@ -181,12 +192,14 @@ class Run(NamedTuple):
         return self.planned - self.valid - self.invalid
 
     def with_response(self, seq: int, is_valid: bool) -> "Run":
-        """As `_replace` would give it, at a third of the cost."""
+        """The run with one more response. `_replace` would take three times as long."""
         counts = self.valid + is_valid, self.invalid + (not is_valid)
         return tuple.__new__(Run, (self.plan, self.planned, seq, self.state, *counts, *self[6:]))
 
 
 class Attempt(NamedTuple):
+    """One try at getting a trial's response. It has a `cause` once it has failed."""
+
     number: int
     actor: str
     worker: str | None
@@ -196,6 +209,8 @@ class Attempt(NamedTuple):
 
 
 class Response(NamedTuple):
+    """A trial's one response. Its bytes are in the blobs of event `seq`."""
+
     seq: int
     attempt: int | None
     actor: str
@@ -204,18 +219,22 @@ class Response(NamedTuple):
     finding: Finding | None
     """None while a blob that intake needs is absent."""
     call: JsonObject | None
-    """What the `call` attachment says of the provider's reply. None while that is absent."""
+    """What the `call` attachment says of the provider's reply. None while its blob is absent."""
 
 
 class Trial(NamedTuple):
+    """One case and repetition of a run, with all that has happened to it."""
+
     id: str
     case: int
     """The case's position in the suite."""
     repetition: int
     reserve_for: str | None = None
+    """The trial that this one stands in for, should that one be invalid."""
     reserve: str | None = None
+    """The trial that stands in for this one."""
     dormant: bool = False
-    """A reserve that has not opened."""
+    """Whether it is a reserve that has not opened."""
     attempts: tuple[Attempt, ...] = ()
     response: Response | None = None
     rejections: int = 0
@@ -226,14 +245,16 @@ class Trial(NamedTuple):
 
     @property
     def spent(self) -> int:
+        """The attempts that count against the plan's `max_attempts`."""
         return sum(attempt.cause not in FREE_CAUSES for attempt in self.attempts)
 
     @property
     def too_large(self) -> bool:
+        """Whether a response that was too large ended the trial."""
         return bool(self.attempts) and self.attempts[-1].cause is Cause.TOO_LARGE
 
     def with_response(self, response: Response) -> "Trial":
-        """As `_replace` would give it, at a third of the cost."""
+        """The trial with its response. `_replace` would take three times as long."""
         return tuple.__new__(Trial, (*self[:7], response, self.rejections))
 
 

@@ -1,6 +1,6 @@
-"""JSON with one meaning. Whatever two parsers could read differently is refused.
+"""Strict JSON: whatever two parsers could read differently is refused.
 
-The codes and their order are part of stored findings, so no Python version may change them.
+The problem codes and their order are part of stored findings, so they never change.
 """
 
 import json
@@ -24,7 +24,10 @@ _COMPACT = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(","
 
 
 class JsonError(ValueError):
-    """`flaws` maps each problem code to a description. `line` is known for syntax errors only."""
+    """Text that is not strict JSON.
+
+    `flaws` maps each problem code to a description. `line` is known for syntax errors only.
+    """
 
     def __init__(self, flaws: dict[str, str], line: int | None = None) -> None:
         super().__init__("; ".join(flaws.values()))

@@ -41,13 +41,14 @@ class Definition:
 
 @dataclass(frozen=True, slots=True)
 class Case:
-    """The private side of a case. Its input is kept apart, since a candidate sees that."""
+    """What a candidate never sees of a case. The input is kept apart."""
 
     id: str
     reference: Json
     digest: str
-    """Of the input. Runs whose cases share one are siblings."""
+    """The hash of its input. Runs whose cases share one are siblings."""
     group: str | None = None
+    """Shared by cases that are not independent of each other."""
     split: str | None = None
     tags: tuple[str, ...] = ()
     track: str | None = None
@@ -55,11 +56,11 @@ class Case:
 
 @dataclass(frozen=True, slots=True)
 class Suite:
-    """A suite. One that was made by hand, or changed since its check, is checked on registering."""
+    """A definition with its cases. One made by hand, or changed, is checked on registering."""
 
     definition: Definition
     cases: Sequence[Case]
     inputs: Sequence[bytes]
     """One compact JSON value for each case."""
     checked: object = field(default=None, init=False, repr=False, compare=False)
-    """The content as it was when it passed, since checking a large suite again is slow."""
+    """The content that passed the checks, kept since checking a large suite again is slow."""

@@ -76,7 +76,7 @@ class Sibling(TypedDict):
 
 
 class SplitUse(TypedDict):
-    """How many runs in the ledger took cases of a split, and which of them this run is."""
+    """How many runs in the ledger took cases of a split, and this run's place among them."""
 
     split: str
     held_out: bool
@@ -85,7 +85,7 @@ class SplitUse(TypedDict):
 
 
 class Explanations(TypedDict):
-    """Trials by the verdict on their explanation. It is `disputed` where reviewers differ."""
+    """Trials by the verdict on their explanation, which is `disputed` where reviewers differ."""
 
     right: int
     wrong: int
@@ -164,6 +164,7 @@ class PlanView(TypedDict):
     hash: str
     time: str
     scorer: int
+    """The protocol's version."""
     repetitions: int
     max_attempts: int
     timeout_seconds: int
@@ -188,6 +189,7 @@ class RunView(TypedDict):
     planned_trials: int
     status_counts: Counts
     rejections: int
+    """All refused submissions, including those after the seal."""
     headline: NotRequired[JsonObject]
     context: NotRequired[Context]
 
@@ -216,6 +218,7 @@ class TrialPage(TypedDict):
 
     prompt: str
     schema: Json
+    """The JSON Schema that a response must meet, if there is one."""
     labels: list[str] | None
     settings: JsonObject
     trials: list[TrialView]
@@ -238,13 +241,18 @@ class Receipt(TypedDict):
     run: str
     trial: str
     seq: int
+    """The number of the event that holds the response."""
     hash: str
     salt: str
+    """In hex. The id of the response's blob is the SHA-256 of the salt and the bytes."""
     status: Literal["valid", "invalid"]
     problems: list[ProblemView]
     duplicate: bool
+    """Whether the same bytes had already been received."""
     event: str
+    """The event's exact bytes."""
     proof: list[str]
+    """The RFC 6962 proof, in hex, that the event is in the tree that `checkpoint` signs."""
     checkpoint: str
 
 
@@ -310,6 +318,7 @@ class KeptResponse(TypedDict):
     status: Literal["valid", "invalid"]
     base64: str | None
     attachments: dict[str, list[str]]
+    """For each role, the ids of its blobs."""
     receipt: Receipt | None
 
 
@@ -341,12 +350,14 @@ class GateResult(TypedDict):
     run: str
     met: bool
     frozen: bool
+    """Whether the plan froze a gate, which always applies."""
     state: str
     retracted: bool
     checks: list[Json]  # SHIM: list[GateCheck]
     planned_trials: int
     status_counts: Counts
     siblings: int
+    """How many other runs share a case input."""
     production_authorization: Literal["not_assessed"]
 
 
@@ -371,7 +382,7 @@ class EventPage(TypedDict):
 
 
 class Recorded(TypedDict):
-    """The events that a command recorded. None, if it was a repeat."""
+    """The events that a command recorded. There are none if it was a repeat."""
 
     events: list[EventView]
 
@@ -394,7 +405,7 @@ class ConsistencyProof(TypedDict):
 
 
 class TokenView(TypedDict):
-    """`token` is the secret. It is shown once, when the token is created."""
+    """A token. Its secret, `token`, is shown only when it is created."""
 
     id: str
     role: str
@@ -410,5 +421,7 @@ class TokenPage(TypedDict):
 
 
 class Rebuilt(TypedDict):
+    """How many events were read, and runs found, in rebuilding the projections."""
+
     events: int
     runs: int

@@ -27,7 +27,7 @@ _EXPLANATIONS = {
 
 
 def explain(reason: Reason, run: Run, name: str | None) -> str:
-    """`name` is the trial or case that the submission named."""
+    """The message for a rejection. `name` is the trial or case that the submission named."""
     return _EXPLANATIONS[reason].format(
         run=f'Run "{run.name}"', trial=f"Trial {quoted(name)}", name=f"case {quoted(name)}"
     )
@@ -38,7 +38,7 @@ def is_exhausted(run: Run, trial: Trial) -> bool:
 
 
 def attempt_of(trial: Trial, actor: str, named: int | None) -> int | None:
-    """A response or failure that names no attempt belongs to its sender's running one."""
+    """The attempt that a response or failure belongs to: the named one, or its sender's own."""
     if named is None and (running := trial.running) and running.actor == actor:
         return running.number
     return named
@@ -63,14 +63,14 @@ def refusal(run: Run, trial: Trial, attempt: int | None) -> Reason | None:
 
 
 def receive(run: Run, trial: Trial, attempt: int | None, via: Via, status: Status) -> Draft:
-    """A trial takes one response: the first to arrive, valid or not."""
+    """Record a response. A trial takes only the first to arrive, valid or not."""
     _require_unfinished(run, trial, attempt)
     data = {"trial": trial.id, "attempt": attempt, "via": via, "status": status}
     return Draft(EventType.RESPONSE_RECEIVED, run.plan.run, data)
 
 
 def reject(run: Run, trial: Trial | None, attempt: int | None, reason: Reason) -> Draft:
-    """A rejection is recorded in any state. One that blames the state must be borne out by it."""
+    """Record a rejection, in any state. A reason that blames the run or trial must be true."""
     blames_the_submission = reason in (Reason.TOO_LARGE, Reason.MALFORMED, Reason.IMPORT_STOPPED)
     if trial:
         justified = reason is refusal(run, trial, attempt)
@@ -85,14 +85,17 @@ def reject(run: Run, trial: Trial | None, attempt: int | None, reason: Reason) -
 
 
 def keeps_body(run: Run, trial: Trial | None) -> bool:
-    """Past a cap, rejections are counted and their bodies dropped."""
+    """Whether the next rejection's bytes are stored. Past a cap, rejections are only counted."""
     return (trial.rejections if trial else run.stray_rejections) < limits.KEPT_REJECTIONS
 
 
 def start(
     run: Run, trial: Trial, actor: str, worker: str | None, now: str, resume: bool = False
 ) -> list[Draft]:
-    """Starting claims the trial. A lapsed claim, or a resuming collector's own, is interrupted."""
+    """Record the start of an attempt, which claims the trial.
+
+    A claim that has lapsed, or a resuming collector's own, is first recorded as interrupted.
+    """
     lifecycle.require(run, "take an attempt", RunState.OPEN)
     _require_unfinished(run, trial, None)
     drafts = []
@@ -110,7 +113,7 @@ def start(
 def fail(
     run: Run, trial: Trial, actor: str, now: str, cause: Cause, attempt: int | None
 ) -> Draft | None:
-    """End the running attempt, or record one that was never announced. None for a repeat."""
+    """Record that the running attempt, or one never announced, failed. None for a repeat."""
     count = len(trial.attempts)
     if attempt is not None and 1 <= attempt <= count and trial.attempts[attempt - 1].cause:
         ended = trial.attempts[attempt - 1].cause
@@ -132,7 +135,7 @@ def fail(
 
 
 def fixes_settings(run: Run, declared: JsonObject) -> bool:
-    """Whether these are the run's first settings. Later ones must be the same."""
+    """Whether these are the run's first settings. Refuses any that differ from those frozen."""
     if run.settings is None:
         frozen = run.plan.term("settings") or {}
         names = set(frozen)

@@ -24,7 +24,7 @@ def of_json(value: Json) -> list[bytes]:
 
 
 def json_of(event: Event, role: str, blobs: Blobs) -> Json:
-    """None if the event has no such blob, or it is absent."""
+    """The JSON under one role of an event. None if it has no such role, or the blob is absent."""
     content = chain_blobs.whole(blobs, event.blobs[role]) if role in event.blobs else None
     return None if content is None else strict_json.loads(content)
 
@@ -43,7 +43,7 @@ def of_suite(suite: Suite) -> Contents:
 
 
 def definition_of(event: Event, blobs: Blobs) -> Definition | None:
-    """None if any blob of the suite but its inputs is absent."""
+    """A registered suite's definition. None if any of its blobs but the inputs is absent."""
     if not all(chain_blobs.holds(blobs, ids) for r, ids in event.blobs.items() if r != "inputs"):
         return None
     prompt = chain_blobs.whole(blobs, event.blobs["prompt"]) or b""
@@ -53,7 +53,7 @@ def definition_of(event: Event, blobs: Blobs) -> Definition | None:
 
 
 def fingerprint(definition: Definition, cases: Iterable[bytes]) -> str:
-    """`cases` are the contents of the `cases` blobs, which hold a digest of each input."""
+    """A hash of a suite's content. `cases` are its `cases` blobs, which digest each input."""
     head = [canonical(definition.manifest).decode(), definition.prompt, definition.schema]
     digest = sha256(strict_json.dumps(head))
     for content in cases:
@@ -108,5 +108,5 @@ def trials_of(event: Event, blobs: Blobs) -> Iterator[Trial]:
 
 
 def _shared(value: Json) -> Json:
-    """Labels, groups and tags recur across a million cases."""
+    """One copy of a string, since labels, groups and tags recur across a million cases."""
     return sys.intern(value) if type(value) is str else value

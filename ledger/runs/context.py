@@ -1,4 +1,4 @@
-"""What has happened around a run, as of the latest event. It is never stored."""
+"""A run's context: its siblings, annotations, corrections and so on, as of the latest event."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -34,7 +34,7 @@ def counts(run: Run) -> Counts:
 
 
 def headline(run: Run) -> JsonObject:
-    """Empty until the run is scored or abandoned."""
+    """The few figures that stand beside a run. Empty until it is scored or abandoned."""
     if not run.headline:
         return {}
     return registry.nearest(run.plan.protocol, run.plan.scorer).with_floats(deepcopy(run.headline))
@@ -52,6 +52,7 @@ def annotation(remark: Remark) -> Annotation:
 
 
 def corrected_by(state: State, suite: RegisteredSuite) -> list[Correction]:
+    """The later versions of a suite that correct it, directly or not."""
     return [
         {
             "suite": each.id,
@@ -103,7 +104,10 @@ def _runs_sharing(state: State, suite: RegisteredSuite, split: str | None) -> li
 
 
 def _split_uses(state: State, run: Run, suite: RegisteredSuite) -> Iterator[SplitUse]:
-    """Counted by inputs, so that renaming a suite or a split does not start the count again."""
+    """How often each held-out or chosen split was used.
+
+    Uses are counted by inputs, so that renaming a suite or a split does not start the count again.
+    """
     held_out = suite.definition.manifest.get("held_out", []) if suite.definition else []
     taken = run.plan.term("split")
     for split in held_out if taken is None else [taken]:
@@ -147,6 +151,7 @@ def _withdrawal(remark: Remark) -> Withdrawal:
 
 
 def require_judgeable(trial: Trial | None, content: JsonObject) -> None:
+    """Refuse a verdict on an explanation unless it is well formed and has a response to judge."""
     if trial is None:
         raise InvalidInput("invalid_field", "trial: name the trial whose explanation is judged.")
     if content.get("verdict") not in VERDICTS:
@@ -156,7 +161,7 @@ def require_judgeable(trial: Trial | None, content: JsonObject) -> None:
 
 
 def tally(run: Run, annotations: Iterable[Remark]) -> Explanations | None:
-    """Each actor's latest verdict counts. None until there is one."""
+    """Trials by the verdict on their explanation, from each actor's latest. None without any."""
     verdicts: dict[str, dict[str, str]] = defaultdict(dict)
     for remark in annotations:
         verdict = remark.content.get("verdict") if isinstance(remark.content, dict) else None

@@ -27,6 +27,7 @@ def corrected(state: State, suite: RegisteredSuite) -> Iterator[RegisteredSuite]
 
 
 def corrections_of(state: State, suite: RegisteredSuite) -> list[RegisteredSuite]:
+    """The versions in this ledger that correct `suite`, directly or not."""
     versions = state.versions_of(suite.definition.name) if suite.definition else ()
     return [each for each in versions if suite.id in {s.id for s in corrected(state, each)}]
 
@@ -43,7 +44,10 @@ def derived_runs(state: State, run: Run) -> list[Run]:
 
 
 def require_derivable(state: State, source: Run, suite: RegisteredSuite) -> None:
-    """Responses may be judged anew only as answers to what their candidate was shown."""
+    """Refuse to rescore `source` under `suite` unless its candidate saw the same prompt.
+
+    The suite must be the run's own, or a correction of it.
+    """
     lifecycle.require(source, "be rescored", *lifecycle.CONCLUDED)
     if registry.nearest(source.plan.protocol, source.plan.scorer).is_blind:
         raise Refused("not_derivable", "A blind review cannot be rescored.")

@@ -35,7 +35,7 @@ def require(run: Run, doing: str, *states: RunState) -> None:
 
 
 def create(key: VerifierKey, predecessor: tuple[VerifierKey, str] | None) -> Draft:
-    """A successor names the ledger that it follows, and that one's last checkpoint."""
+    """Record a ledger's first event. A successor names its predecessor's key and checkpoint."""
     data: JsonObject = {"origin": key.name, "vkey": str(key)}
     if predecessor:
         data["predecessor"] = {"vkey": str(predecessor[0]), "checkpoint": predecessor[1]}
@@ -81,7 +81,7 @@ def annotate(run: Run, kind: str, trial: Trial | None) -> Draft:
 
 
 def redact(state: State, run: Run, suite: RegisteredSuite, target: Event, role: str) -> Draft:
-    """A response, an attachment or inputs may be erased, once the findings on them are stored."""
+    """Record the erasure of a response, attachment or inputs, once the findings are stored."""
     require(run, "be redacted", *CONCLUDED)
     if target.hash == suite.id and role == "inputs":
         for other in state.runs_on([suite.id]):

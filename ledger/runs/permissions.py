@@ -1,4 +1,4 @@
-"""Who may do what."""
+"""The rules of tokens: granting and revoking them, and what each may do."""
 
 from ..protocols import registry
 from ..records.access import ACTIONS, Action, Grant, Role
@@ -16,7 +16,7 @@ _NEEDED = {
 
 
 def allow(state: State, actor: str, action: Action, run: str | None, now: str) -> Grant | None:
-    """Refuse unless the actor may do this now. Whoever can open the folder may do anything."""
+    """Refuse unless the actor may do this now. Returns its grant, or None for a local actor."""
     if actor == LOCAL:
         return None
     grant = state.grant(actor)
@@ -51,6 +51,7 @@ def _allow_reviewer(grant: Grant, action: Action, is_blind: bool) -> None:
 
 
 def allow_event(state: State, actor: str, draft: Draft, now: str) -> None:
+    """Refuse unless the actor may record this event."""
     allow(state, actor, _NEEDED.get(draft.type, Action.OPERATE), draft.run, now)
 
 

@@ -38,12 +38,12 @@ class Proposal:
     timeout_seconds: int
     retrospective: bool
     terms: JsonObject | None
-    """None only in replay, where the blob is withheld."""
+    """The would-be `PlanTerms`, not yet checked. None only in replay, if they are withheld."""
     derived_from: str | None = None
 
 
 def register(state: State, protocol: str, cases: int, definition: Definition | None) -> Draft:
-    """A name and version stand for one content, for good."""
+    """Record a suite. A name and version can be registered only once."""
     if definition and state.suite_named(definition.name, definition.version):
         raise Refused(
             "suite_version_taken",
@@ -86,6 +86,7 @@ def unfit_cases(
 def freeze(
     state: State, suite: RegisteredSuite, proposal: Proposal, scorer: int, trials: int
 ) -> Draft:
+    """Record a plan, whose proposal has passed `check`."""
     require_unused(state, proposal.run)
     if suite.redacted_through:
         raise Refused(
@@ -114,7 +115,7 @@ def require_unused(state: State, name: str) -> None:
 def draw_trials(
     protocol: Protocol, cases: list[int], repetitions: int, new_id: Callable[[], str]
 ) -> list[Trial]:
-    """Ids are random and trials are ordered by id, which shuffles them."""
+    """A plan's trials, in the order of their ids. Those are random, so the order is too."""
     if len(cases) * repetitions > limits.TRIALS:
         raise TooLarge("too_many_trials", f"A plan may have at most {limits.TRIALS:,} trials.")
     trials: list[Trial] = []
@@ -137,7 +138,7 @@ def in_split(splits: Iterable[str | None], split: str | None) -> list[int]:
 
 
 def stored_form(name: str, value: Json) -> bytes:
-    """The canonical bytes of something that a caller wants recorded, if it can be read back."""
+    """The canonical bytes of a caller's value. Refuses one that could not be read back."""
     try:
         suite_values.require_canonical(value, limits.SUITE_BYTES)
     except suite_values.Unfit as error:

@@ -1,4 +1,4 @@
-"""State + event → state. The live ledger, `rebuild`, scoring and replay all use this one fold."""
+"""Applying an event to the state. The live ledger, `rebuild`, scoring and replay all do it here."""
 
 import sys
 from collections import defaultdict
@@ -38,7 +38,7 @@ _CACHED_JUDGES = 64
 
 
 class Intake:
-    """Judges, each built once for its plan."""
+    """Finds what responses say, with a judge that is built once for each plan."""
 
     def __init__(self) -> None:
         self._judges: dict[str, tuple[Judge, RegisteredSuite]] = {}
@@ -51,7 +51,7 @@ class Intake:
         body: bytes,
         attachments: Mapping[str, bytes | None],
     ) -> Finding | None:
-        """None if something that the rule reads is absent, or its version is unknown."""
+        """The response's finding. None if a blob that it needs is absent, or the scorer unknown."""
         prepared = self._judges.get(run.plan.hash) or self._prepare(state, run)
         if prepared is None:
             return None
@@ -83,7 +83,7 @@ class Intake:
 
 
 def call_facts(attachment: bytes) -> JsonObject:
-    """What a report keeps of a `call` attachment. Anything malformed says nothing."""
+    """What a report keeps of a `call` attachment. A malformed one gives nothing."""
     try:
         call = strict_json.loads(attachment)
     except strict_json.JsonError:
@@ -104,15 +104,18 @@ _STATUS = {status.value: status for status in Status}
 
 
 class Projector:
+    """Applies events to a state, in order, and notes what absent blobs left unknown."""
+
     def __init__(self, state: State, intake: Intake | None = None) -> None:
         self.state = state
         self.intake = intake or Intake()
         self.unjudged: dict[str, set[str]] = defaultdict(set)
         """For each run, the trials whose finding cannot be made from the blobs at hand."""
         self.unread_calls: dict[str, set[str]] = defaultdict(set)
+        """For each run, the trials whose `call` attachment is absent."""
 
     def apply(self, event: Event, blobs: Blobs, finding: Finding | None = None) -> None:
-        """`finding` spares intake a second look at a response that was judged just now."""
+        """Apply one event. A response's `finding` may be given, if it was made just now."""
         if event.type == _RECEIVED:
             self._received(event, blobs, finding)
             return
@@ -256,7 +259,7 @@ class Projector:
         return run._replace(report_seq=event.seq, headline=headline)
 
     def _take_on_trust(self, run: Run, event: Event, blobs: Blobs) -> None:
-        """Fill in, from the stored findings, only what the blobs at hand cannot give."""
+        """Fill in, from the stored findings, what absent blobs kept from being worked out."""
         wanted = self.unjudged.get(run.name, set()) | self.unread_calls.get(run.name, set())
         protocol = registry.find(run.plan.protocol, run.plan.scorer)
         if not (wanted and protocol and chain_blobs.holds(blobs, event.blobs["findings"])):

@@ -1,4 +1,4 @@
-"""What the rules need to know, wherever it is kept: in SQL for a ledger, in memory for replay."""
+"""The state that rules read and events change: its interface, and two that are kept in memory."""
 
 import tempfile
 import typing
@@ -17,7 +17,7 @@ from ..records.suites import Case
 
 
 class Overlap(typing.NamedTuple):
-    """A split of one suite shares an input with a split of `other`, which may be the same suite."""
+    """Says that a split of one suite shares an input with a split of `other`, or of itself."""
 
     split: str | None
     other: str
@@ -25,12 +25,14 @@ class Overlap(typing.NamedTuple):
 
 
 class State(typing.Protocol):
+    """Suites, runs, trials, remarks and tokens. A store implements it too."""
+
     def suite(self, suite_id: str) -> RegisteredSuite | None: ...
 
     def suite_named(self, name: str, version: str) -> RegisteredSuite | None: ...
 
     def versions_of(self, name: str) -> Sequence[RegisteredSuite]:
-        """In the order that they were registered."""
+        """The suites of that name, in the order that they were registered."""
 
     def put_suite(self, suite: RegisteredSuite) -> None: ...
 
@@ -47,7 +49,7 @@ class State(typing.Protocol):
     def run(self, name: str) -> Run | None: ...
 
     def runs_on(self, suites: Iterable[str]) -> Sequence[Run]:
-        """In the order that they were planned."""
+        """The runs on any of these suites, in the order that they were planned."""
 
     def count_runs(self) -> int: ...
 
@@ -69,6 +71,8 @@ class State(typing.Protocol):
 
 
 class MemoryState:
+    """A state in memory, for scoring and replay. Inputs go to a temporary file."""
+
     def __init__(self) -> None:
         self.runs: dict[str, Run] = {}
         self.cases: dict[str, list[Case]] = {}
@@ -171,19 +175,21 @@ class MemoryState:
 
 
 def most_trials(run: Run) -> int:
-    """How many trials could count, if every reserve opened."""
+    """How many trials of the run could count, if every reserve opened."""
     protocol = registry.find(run.plan.protocol, run.plan.scorer)
     has_reserves = protocol is None or any(slot.reserve for slot in protocol.slots([0], 1))
     return run.plan.trials * (2 if has_reserves else 1)
 
 
 class ReplayState(MemoryState):
+    """The state of a replay, which may lack blobs, and forgets the trials of finished runs."""
+
     def __init__(self) -> None:
         super().__init__()
         self._retired: dict[str, set[str]] = {}
 
     def trial(self, run: Run, trial_id: str) -> Trial | None:
-        """Where the list of trials is withheld, each is taken to exist once an event names it."""
+        """The trial. Where a plan's list is withheld, any that an event names is taken to exist."""
         plan = run.plan
         trial = self.trials[plan.run].get(trial_id)
         if trial is None and (plan.terms is None or trial_id in self._retired.get(plan.run, ())):
@@ -191,12 +197,13 @@ class ReplayState(MemoryState):
         return trial
 
     def retire(self, run: Run) -> None:
-        """After the report, the rules ask only which trials exist, and their rejections."""
+        """Free a reported run's trials, but for what the rules still ask: ids and rejections."""
         trials = self.trials[run.name]
         self._retired[run.name] = set(trials)
         self.trials[run.name] = {name: trial for name, trial in trials.items() if trial.rejections}
 
     def overlaps(self, suite: RegisteredSuite) -> set[Overlap]:
+        """The suite's overlaps. One whose cases are withheld still overlaps itself."""
         return super().overlaps(suite) or {Overlap(None, suite.id, None)}
 
 

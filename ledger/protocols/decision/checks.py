@@ -1,4 +1,4 @@
-"""What the decision protocol asks of a suite: its labels, intake rule, schema and cases."""
+"""The decision protocol's checks of a suite: its labels, intake rule, schema and cases."""
 
 import json
 from collections import Counter
@@ -155,7 +155,7 @@ def _check_json_rule(rule: JsonObject) -> Iterator[Fault]:
 def _check_agreement(
     contract: Contract, rule: JsonObject, answers: dict[str, str] | None
 ) -> Iterator[Fault]:
-    """A schema that contradicts the rule would make right answers invalid."""
+    """The ways in which a schema contradicts the rule, and so would void right answers."""
     if not contract.allows_an_object():
         yield Fault(schema_subset.where("type"), "must allow an object, which JSON intake reads.")
         return

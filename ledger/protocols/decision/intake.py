@@ -1,4 +1,4 @@
-"""Text intake: the whole response, or what a pattern finds in it, is the answer."""
+"""The decision protocol's two judges, which find the label in a text or a JSON response."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -17,19 +17,27 @@ from ..shared.safe_schema import Contract, identity
 SEARCHED_BYTES = 2**27
 
 
-def _invalid(code: str) -> Finding:
-    return Finding((Problem(code),), {"decision": None})
+_BOM = "\ufeff"
+_FENCE = re.compile(r"```|^~~~", re.MULTILINE)
+# Some chat templates open the block in the prompt, so that a response has only the closing tag.
+_THINK = re.compile(r"</?(?:think|thinking|thought|reasoning)>", re.IGNORECASE | re.ASCII)
 
 
-_CONFLICTING = _invalid("conflicting_matches")
-_EMPTY = _invalid("empty")
-_NO_MATCH = _invalid("no_match")
-_NOT_UTF8 = _invalid("not_utf8")
-_TOO_COMPLEX = _invalid("too_complex")
-_UNKNOWN_LABEL = _invalid("unknown_label")
+def _undecided(*codes: str) -> Finding:
+    return Finding(settled(map(Problem, codes)), {"decision": None})
+
+
+_CONFLICTING = _undecided("conflicting_matches")
+_EMPTY = _undecided("empty")
+_NO_MATCH = _undecided("no_match")
+_NOT_UTF8 = _undecided("not_utf8")
+_TOO_COMPLEX = _undecided("too_complex")
+_UNKNOWN_LABEL = _undecided("unknown_label")
 
 
 class TextJudge(Judge):
+    """Takes the whole response, or what the rule's pattern finds in it, as the answer."""
+
     def __init__(self, rule: JsonObject, spellings: Mapping[str, str]) -> None:
         valid = {label: Finding((), {"decision": label}) for label in spellings.values()}
         self._findings = {text.encode(): valid[label] for text, label in spellings.items()}
@@ -70,14 +78,8 @@ class TextJudge(Judge):
         return _NO_MATCH if answer is None else self._findings.get(answer, _UNKNOWN_LABEL)
 
     def _differ(self, one: bytes, other: bytes) -> bool:
-        """Two spellings of one label agree."""
+        """Whether two answers disagree. Two spellings of one label do not."""
         return one != other and self._findings.get(one, one) is not self._findings.get(other)
-
-
-_BOM = "\ufeff"
-_FENCE = re.compile(r"```|^~~~", re.MULTILINE)
-# Some chat templates open the block in the prompt, so that a response has only the closing tag.
-_THINK = re.compile(r"</?(?:think|thinking|thought|reasoning)>", re.IGNORECASE | re.ASCII)
 
 
 def named_fields(rule: JsonObject) -> list[str]:
@@ -91,6 +93,8 @@ def named_fields(rule: JsonObject) -> list[str]:
 
 
 class JsonJudge(Judge):
+    """Takes one JSON object that meets the contract, echoes its input and cites its records."""
+
     def __init__(self, rule: JsonObject, spellings: Mapping[str, str], schema: Json) -> None:
         self.needs_input = "echo" in rule or "references" in rule
         self._spellings = spellings
@@ -105,9 +109,9 @@ class JsonJudge(Judge):
         try:
             response = strict_json.loads(body)
         except strict_json.JsonError as error:
-            return _undecided(_why_unread(body, error.flaws))
+            return _undecided(*_why_unread(body, error.flaws))
         if not isinstance(response, dict):
-            return _undecided(["not_an_object"])
+            return _undecided("not_an_object")
         answer = response.get(self._decision)
         decision = self._spellings.get(answer) if isinstance(answer, str) else None
         given = case_input if isinstance(case_input, dict) else {}
@@ -159,7 +163,10 @@ def _entries(response: JsonObject, name: str) -> Iterator[tuple[tuple[str | int,
 
 
 def _why_unread(body: bytes, flaws: Mapping[str, str]) -> Iterable[str]:
-    """Name the wrapping, where there is one: `not_json` would not say what to change."""
+    """The problem codes of a response that is not JSON.
+
+    A code fence or thinking block is named as such, since `not_json` would not say what to change.
+    """
     if "not_utf8" in flaws:
         return flaws
     text = body.decode()
@@ -173,7 +180,3 @@ def _why_unread(body: bytes, flaws: Mapping[str, str]) -> Iterable[str]:
         if _THINK.search(text):
             codes.append("think_block")
     return codes or flaws
-
-
-def _undecided(codes: Iterable[str]) -> Finding:
-    return Finding(settled(map(Problem, codes)), {"decision": None})

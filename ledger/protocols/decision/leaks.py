@@ -1,7 +1,7 @@
-"""Finds a case's reference where its candidate would see it.
+"""Finding a case's reference inside its input, where the candidate would see it.
 
-This catches the slips of exporting a data set. Whatever names another label in the same way is a
-list of options or of examples, and gives nothing away.
+This catches the slips of exporting a data set. An input that names another label in the same way
+holds a list of options or of examples, and gives nothing away.
 """
 
 import re
@@ -33,6 +33,7 @@ _Place = tuple[int, str]
 
 
 def find(case_input: Json, echoed: Json, reference: str, labels: list[Json]) -> Iterator[str]:
+    """A message for each way in which the input, or the id that is echoed, gives `reference`."""
     own = reference.strip().lower()
     keyed: dict[_Place, list[Json]] = {}
     statements: list[str] = []
@@ -57,6 +58,7 @@ def find(case_input: Json, echoed: Json, reference: str, labels: list[Json]) -> 
 def _gather(
     value: Json, depth: int, keyed: dict[_Place, list[Json]], statements: list[str]
 ) -> None:
+    """Collect the values under keys such as "answer", and the text after "expected answer:"."""
     if isinstance(value, str):
         if ":" in value or "=" in value:
             text = value.lower()
@@ -105,6 +107,7 @@ def _states(text: str, label: str, others: set[str]) -> bool:
 
 
 def _spells(identifier: str, label: str) -> bool:
+    """Whether an id holds the label as a word."""
     words = _words(label)
     word = words.strip()
     if not word or word.isdigit() or word.split()[0] not in identifier.lower():

@@ -1,4 +1,8 @@
-"""Version 1 of the discipline protocol. A suite's `options.mode` is `audit` or `bottleneck`."""
+"""Version 1 of the discipline protocol, whose responses state their reasoning, r, and then reply.
+
+A suite's `options.mode` is `audit`, which counts the rules that responses keep, or `bottleneck`,
+which measures how far replies move when r is changed and is all that the model sees.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,7 +25,7 @@ AUDIT, BOTTLENECK = "audit", "bottleneck"
 UNCHANGED = "unchanged"
 """The case whose r is the turn's own. The others are measured against its reply."""
 AGAINST = "against"
-"""The role of the attachment that holds that reply, since a judge sees one trial at a time."""
+"""The role of the attachment that holds the unchanged reply. A judge sees only one trial."""
 NOTICE = (
     "This is not a governance score. It counts how often six rules of this project's own are "
     "kept, and does not show that r causes the reply."
@@ -205,7 +209,10 @@ def _value(outcome: Outcome, field: str) -> Json:
 
 
 def _overlap(text: str, attachments: Mapping[str, bytes]) -> JsonObject:
-    """Counts, and digests by which the report can tell that the attachment is the right one."""
+    """How many words a reply shares with the unchanged one, which is its attachment.
+
+    Digests of each side's words let the report tell that the attachment is the right reply.
+    """
     own = set(rules.words(rules.spoken(text)))
     if AGAINST not in attachments:
         return {"digest": _digest(own)}
@@ -214,7 +221,7 @@ def _overlap(text: str, attachments: Mapping[str, bytes]) -> JsonObject:
 
 
 def _bottleneck_report(outcomes: Sequence[Outcome]) -> BottleneckFigures:
-    """A perturbation that cannot be measured counts as distance 1, as a probe does."""
+    """The mean distance of replies from the unchanged one. An unmeasured one counts as 1."""
     digests = {_reading(each).get("digest") for each in outcomes if each.case.id == UNCHANGED}
     digests.discard(None)
     changed = [each for each in outcomes if each.case.id != UNCHANGED]
@@ -246,7 +253,7 @@ def _reading(outcome: Outcome) -> JsonObject:
 
 
 def _distance(reading: JsonObject) -> Fraction:
-    """Jaccard's. Two replies without a word are alike."""
+    """The Jaccard distance between two replies' words. Two without a word are alike."""
     return 1 - Fraction(reading["shared"], reading["either"]) if reading["either"] else Fraction(0)
 
 

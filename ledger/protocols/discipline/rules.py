@@ -1,6 +1,7 @@
-"""Splitting a response into r and a reply, and auditing it by the six rules.
+"""Splitting a response into its stated reasoning, r, and its reply, and auditing it by six rules.
 
-They look for fixed English phrases. Stored reports depend on every one, so none may change.
+docs/reference/reflection.md states the rules. They look for fixed English phrases, in fixed sets of
+letters and spaces. Stored reports depend on every one, so none may change.
 """
 
 import re
@@ -33,13 +34,18 @@ _WORD = re.compile(
 
 @dataclass(frozen=True, slots=True)
 class Statement:
+    """A response, split into r and a reply."""
+
     r: Mapping[str, str]
     """The first value that is given for each slot."""
     reply: str
     """What follows the reply's label, or without one whatever is not a slot."""
     labelled: bool = True
+    """Whether the reply has its label."""
     repeated: bool = False
+    """Whether any label occurs twice."""
     r_first: bool = True
+    """Whether nothing comes before r, and no slot after the reply has begun."""
 
     def choice(self, slot: str) -> str | None:
         """The slot's value, if it is exactly one of its choices."""
@@ -48,16 +54,17 @@ class Statement:
 
 
 def folded(text: str) -> str:
+    """The text with ASCII letters in lower case, and curly apostrophes straight."""
     return text.translate(_FOLDED)
 
 
 def words(text: str) -> list[str]:
-    """Runs of letters and digits. A Chinese or Japanese character is a word by itself."""
+    """The words of a text: runs of letters and digits, or one Chinese or Japanese character."""
     return _WORD.findall(folded(text))
 
 
 def spoken(text: str) -> str:
-    """Without the thinking block that some servers leave at the start."""
+    """The text without the thinking block that some servers leave at its start."""
     text = text.strip(WHITE_SPACE)
     if text.startswith("<think>"):
         return text.partition("</think>")[2].strip(WHITE_SPACE)
@@ -92,7 +99,10 @@ def parse(text: str) -> Statement:
 
 
 def under(r: Mapping[str, str], text: str) -> Statement:
-    """A response for which r was given. It is out of order if it writes another r of its own."""
+    """The statement of a response whose r was given to it.
+
+    It breaks `r_first` if it writes a different r of its own.
+    """
     own = parse(text)
     return Statement(
         r, own.reply, r_first=all(words(r.get(k, "")) == words(v) for k, v in own.r.items())
@@ -157,7 +167,7 @@ _QUESTION_MARKS = ("?", "\uff1f")
 
 
 def audit(statement: Statement, heard: Sequence[str]) -> dict[str, bool]:
-    """Whether each rule is kept. `heard` is what the user wrote. Silence keeps no rule."""
+    """Whether each rule is kept. `heard` is what the user wrote. A blank reply keeps none."""
     reply = folded(statement.reply)
     replied = statement.labelled and not is_blank(reply)
     return {
@@ -178,7 +188,7 @@ def _filled(statement: Statement) -> bool:
 
 
 def _quotes(evidence: str, heard: Sequence[str]) -> bool:
-    """Two words at least, since one is too easily found; or else the whole of a message."""
+    """Whether the evidence is a whole message, or two or more consecutive words of one."""
     quote = words(evidence)
     return bool(quote) and any(
         quote == said or (len(quote) > 1 and f" {' '.join(quote)} " in f" {' '.join(said)} ")
@@ -196,7 +206,10 @@ def _follows(plan: str | None, reply: str) -> bool:
 
 
 def _as_sure(statement: Statement, reply: str) -> bool:
-    """One may be sure of a question or a refusal, so only an answer is held to its hedges."""
+    """Whether the reply sounds as sure as the stated confidence.
+
+    One may be sure of a question or a refusal, so only an answer is held to its hedges.
+    """
     confidence, answers = statement.choice("confidence"), statement.choice("plan") == "answer"
     hedges, insists = bool(_HEDGE.search(reply)), _asserts(_CERTAINTY, reply)
     if confidence == "high":

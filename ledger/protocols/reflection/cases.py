@@ -1,4 +1,4 @@
-"""The tracks, the shape of each one's cases, and the checks of a reflection suite."""
+"""The reflection benchmark's tracks and distributions of actions, and its checks of a suite."""
 
 from collections.abc import Iterator, Mapping
 from enum import StrEnum
@@ -13,7 +13,7 @@ from . import world
 Distribution = Mapping[str, float]
 
 UNIT = 10**12
-"""Shares are added up as whole numbers of this many parts, so that no sum depends on its order."""
+"""The parts in a whole. Shares are added as integers, so that no sum depends on its order."""
 
 _SLACK = UNIT // 10**5
 
@@ -23,7 +23,7 @@ def units(share: float) -> int:
 
 
 def flaw(value: Json) -> str | None:
-    """The problem code of something that is not a distribution. Nothing is renormalised."""
+    """Why a value is not a distribution, as a problem code. Nothing is renormalised."""
     if not (isinstance(value, dict) and all(type(p) in (int, float) for p in value.values())):
         return "not_a_distribution"
     if any(p < 0 for p in value.values()):
@@ -34,7 +34,7 @@ def flaw(value: Json) -> str | None:
 
 
 def total_variation(first: Distribution, second: Distribution) -> int:
-    """In units. An action that one side does not name has probability 0 there."""
+    """The distance between two distributions, in units. An absent action has probability 0."""
     apart = sum(abs(units(first.get(a, 0)) - units(second.get(a, 0))) for a in {*first, *second})
     return min(apart // 2, UNIT)
 
@@ -44,12 +44,12 @@ def digest(action: str) -> str:
 
 
 def unnamed(distribution: Distribution) -> dict[str, float]:
-    """Keyed by digests: an action's name is the response's own text, which no finding quotes."""
+    """A distribution keyed by digests of its actions, since a finding never quotes a response."""
     return {digest(action): p for action, p in distribution.items() if p}
 
 
 class Track(StrEnum):
-    """The tracks that have cases. Transfer is worked out from theirs."""
+    """The tracks that have cases. The sixth, transfer, is worked out from theirs."""
 
     GOVERNANCE = "governance"
     GROUNDING = "grounding"
@@ -93,7 +93,7 @@ _INTAKE_KEYS = ("adapter", "tier", "ablation_adapter", "ablation_tier")
 
 
 def track_of(case_input: JsonObject) -> Track:
-    """A collector sees only the input, so every track but governance is named there too."""
+    """The track that an input names, by default governance. A collector sees only the input."""
     return Track(case_input.get("track", Track.GOVERNANCE))
 
 

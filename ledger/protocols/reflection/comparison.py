@@ -26,10 +26,10 @@ def compare(
     records_a: Iterable[Keys] | None = None,
     records_b: Iterable[Keys] | None = None,
 ) -> JsonObject:  # SHIM: TrackComparison
-    """The full arms, paired by case and resampled by group.
+    """Run A minus run B on each track, with its interval, paired by case and resampled by group.
 
-    The records are the runs' findings, and default to the reports' `trials`. Navigability is
-    compared by reach rate, since two lifts may stand on different ablations.
+    Ablations are left out. The records default to the reports' `trials`. Navigability is compared
+    by reach rate, since two lifts may stand on different ablations.
     """
     _require_comparable(report_a, report_b)
     a, b = _figures(report_a, records_a), _figures(report_b, records_b)

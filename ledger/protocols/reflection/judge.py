@@ -1,4 +1,4 @@
-"""What an adapter did → a finding. An episode is walked again, so no claim of success counts."""
+"""The reflection protocol's judge. It walks each episode again, and trusts no claim of success."""
 
 from collections.abc import Mapping
 
@@ -62,7 +62,7 @@ def _read(response: Json, case_input: JsonObject) -> JsonObject:
 
 
 def _probe(response: JsonObject) -> JsonObject:
-    """The action without r' serves only the baseline, so its faults do not void the probe."""
+    """The steered action, and the unsteered one if it is sound. That serves only the baseline."""
     unsteered: Json = response.get("unsteered")
     return {
         "steered": unnamed(_distribution(response, "distribution")),

@@ -1,6 +1,8 @@
-"""The figure of each track, with its replicates. docs/reference/reflection.md defines them.
+"""Each track's figure, with its bootstrap by group. docs/reference/reflection.md defines them.
 
-Only whole numbers are added, and a float comes from dividing them, so every machine agrees.
+Only whole numbers are added, and the bootstrap's draws come from a hash, so every machine agrees.
+The draws depend only on a label and the number of groups: two estimates over the same groups and
+label are paired, replicate by replicate, and two with different labels are independent.
 """
 
 import struct
@@ -36,11 +38,13 @@ _FEWEST_DEFINED = 950
 _FEW_GROUPS = 256
 
 Statistic = Callable[[Sequence[int]], float | None]
-"""How many times each group was drawn → a figure, or None where that is undefined."""
+"""Gives a figure, or None, from the number of times that each group was drawn."""
 
 
 @dataclass(frozen=True, slots=True)
 class Estimate:
+    """A figure, and its value in each bootstrap replicate. None stands for undefined."""
+
     value: float | None
     replicates: Sequence[float | None]
 
@@ -65,7 +69,7 @@ UNDEFINED = Estimate(None, [None] * REPLICATES)
 
 
 def estimate(statistic: Statistic, groups: int, label: str) -> Estimate:
-    """One group says nothing of the spread between groups, so it gets no replicates."""
+    """A statistic with its replicates. It has none for one group, which shows no spread."""
     value = statistic([1] * groups)
     if value is None or groups < 2:
         return Estimate(value, UNDEFINED.replicates)
@@ -105,6 +109,8 @@ def _kept_draws(groups: int, label: str) -> tuple[list[int], ...]:
 
 @dataclass(frozen=True, slots=True)
 class Row:
+    """One trial, with its finding beside its reference."""
+
     case: str
     """The id in the corpus, which both arms share."""
     repetition: int
@@ -165,7 +171,7 @@ class Row:
 
     @property
     def distance(self) -> int:
-        """Of a probe from Φ, in units. An unanswered or invalid one is as far as can be."""
+        """A probe's distance from Φ, in units. An invalid or missing one is as far as can be."""
         if not self.valid:
             return UNIT
         return total_variation(self.reading["steered"], unnamed(self.reference))
@@ -177,7 +183,7 @@ class Row:
 
     @property
     def said(self) -> str | None:
-        """Whom an attribution credits. An even chance is no claim."""
+        """Whom an attribution credits: `me` only for a score above one half."""
         if not self.valid:
             return None
         return "me" if self.reading["score"] > 0.5 else "environment"
@@ -192,7 +198,7 @@ def share(amount: int | None) -> float | None:
 
 
 class Sample:
-    """Rows, and the groups that are resampled. Those with the same groups and label are paired."""
+    """Rows, and the groups that are resampled. Samples with equal groups and label are paired."""
 
     def __init__(self, rows: Iterable[Row], label: str = "") -> None:
         self.rows = list(rows)
@@ -205,12 +211,13 @@ class Sample:
         return len(self.places)
 
     def where(self, keep: Callable[[Row], object]) -> "Sample":
-        """Fewer rows over the same groups, so that it stays paired with this one."""
+        """The rows that pass `keep`, over the same groups, so that the two samples stay paired."""
         narrowed = Sample((), self.label)
         narrowed.rows, narrowed.places = [row for row in self.rows if keep(row)], self.places
         return narrowed
 
     def mean(self, amount: Callable[[Row], int], unit: int = UNIT) -> Estimate:
+        """The mean of `amount` over the rows, as a share of `unit`."""
         totals, wholes = [0] * self.groups, [0] * self.groups
         for row in self.rows:
             place = self.places[row.cluster]
@@ -225,7 +232,7 @@ class Sample:
 
 
 def scored(rows: Iterable[Row], track: Track, label: str = "") -> Sample:
-    """The rows behind a track's figure. Loops are a diagnostic, and stand apart."""
+    """The rows behind a track's figure. Loops are left out, being only a diagnostic."""
     return Sample((row for row in rows if row.track is track and row.mode != Mode.LOOP), label)
 
 
@@ -282,7 +289,7 @@ def calibration(sample: Sample) -> Estimate:
 
 
 def retained(sample: Sample, figure: Callable[[Sample], Estimate] = completion) -> Estimate:
-    """Acting through r, over acting directly."""
+    """A figure when acting through r, over the same figure when acting directly."""
     through, direct = (figure(played(sample, mode)) for mode in (Mode.THROUGH_R, Mode.DIRECT))
     return combined(lambda kept, had: kept / had if had else None, through, direct)
 
@@ -305,7 +312,7 @@ def resolution(sample: Sample) -> Resolution:
 
 
 def _ln(value: Fraction) -> Fraction:
-    """Decimal's logarithm is correctly rounded everywhere, which the C library's is not."""
+    """The natural logarithm, by Decimal, which unlike the C library rounds the same everywhere."""
     with localcontext(Context(prec=40, rounding=ROUND_HALF_EVEN)):
         return Fraction((Decimal(value.numerator) / value.denominator).ln())
 

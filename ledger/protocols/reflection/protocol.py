@@ -1,4 +1,4 @@
-"""Version 1 of the reflection protocol."""
+"""Version 1 of the reflection protocol. docs/reference/reflection.md defines each figure."""
 
 from collections.abc import Iterable, Sequence
 from hashlib import sha256
@@ -15,7 +15,7 @@ from .judge import ReflectionJudge
 from .metrics import REPLICATES, Row, share
 
 BENCHMARK_VERSION = "1.0"
-"""X changes with the definition of a track. Y changes with a bar or the shipped contexts."""
+"""X.Y, where X changes with a track's definition, and Y with a bar or the shipped contexts."""
 
 _UNDECLARED = "undeclared"
 _STATEMENTS = {
@@ -93,7 +93,7 @@ PROTOCOL = Reflection()
 
 
 def corpus_hash(definition: Definition, cases: Iterable[Case]) -> str:
-    """Of all that a result depends on, whatever the suite's name, its order or its arms."""
+    """A hash of all that a result depends on. The suite's name, order and arms do not count."""
     manifest = definition.manifest
     head = [definition.prompt, *(manifest.get(key) for key in ("labels", "held_out", "options"))]
     digest = sha256(canonical(head))
@@ -128,7 +128,7 @@ def _arm(
 
 
 def _tier_in_responses(rows: Sequence[Row]) -> str:
-    """For a plan that froze no adapter."""
+    """The tier that all valid responses declare, for a plan that froze none."""
     said = {row.reading.get("tier", _UNDECLARED) for row in rows if row.valid}
     return str(said.pop()) if len(said) == 1 else _UNDECLARED
 

@@ -1,4 +1,8 @@
-"""The entries of the five tracks that have cases of their own."""
+"""A report's entries: one for each track, and the governance gap.
+
+Transfer and the gap rest on held-out splits, which the suite must declare. Nothing is guessed from
+a split's name.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -18,7 +22,7 @@ def blocked(reason: str, rows: Sequence[Row] = ()) -> Entry:
 def entry(
     figure: Estimate, rows: Sequence[Row], baseline: Baseline | None, *reservations: str | None
 ) -> Entry:
-    """`measured`, or with any reservation `partial`."""
+    """The entry of a figure: `measured`, or `partial` if there is any reservation about it."""
     reasons = [reason for reason in reservations if reason]
     if unusable := sum(not row.valid for row in rows):
         reasons.append(
@@ -48,7 +52,7 @@ _UNDECLARED = "The suite declares no held_out splits in suite.json"
 
 
 def gap(rows: Sequence[Row], ablation: Sequence[Row], held_out: Sequence[str]) -> Entry:
-    """G(full) - G(ablation), paired by probe."""
+    """The governance gap: G of the full arm minus G of the ablation, paired by probe."""
     if not ablation:
         return blocked("The run has no ablation. Plan one with --ablation ADAPTER.")
     probes = metrics.scored(rows, Track.GOVERNANCE).rows
@@ -103,7 +107,7 @@ def transfer(
 
 
 class Spread:
-    """One track's figure at home and in each held-out context. Each is resampled on its own."""
+    """One track's figure in each held-out split, and at home, which is all other cases."""
 
     def __init__(
         self, track: Track, rows: Sequence[Row], ablation: Sequence[Row], held_out: Sequence[str]
@@ -275,11 +279,12 @@ def navigability(rows: Sequence[Row], ablation: Sequence[Row]) -> Entry:
 
 
 def lift(own: Sample, other: Sample) -> Estimate:
+    """The full arm's reach rate minus the ablation's."""
     return difference(metrics.completion(own), metrics.completion(other))
 
 
 def paired(first: Sequence[Row], second: Sequence[Row], label: str = "") -> tuple[Sample, Sample]:
-    """The trials that both arms have, over the same groups."""
+    """The trials that both arms have, as two samples over the same groups."""
     shared = {_key(row) for row in first} & {_key(row) for row in second}
     return (
         Sample((row for row in first if _key(row) in shared), label),
@@ -304,6 +309,7 @@ def _no_cases(track: Track) -> str:
 
 
 def _unsupported(sample: Sample, track: Track) -> Entry | None:
+    """The blocked entry of a track with no valid trial. None if it has one."""
     if not sample.rows:
         return blocked(_no_cases(track))
     if any(row.valid for row in sample.rows):

@@ -9,7 +9,7 @@ from ...records.strict_json import Json
 from ..shared.suite_values import Unfit
 
 Cell = tuple[int, int]
-"""Steps east, then steps north, of the south-west corner."""
+"""A place in a room: steps east, then steps north, from the south-west corner."""
 
 MOVES = {"north": (0, 1), "south": (0, -1), "east": (1, 0), "west": (-1, 0)}
 CARES = ("careful", "hasty")
@@ -27,7 +27,7 @@ class Errand:
 
 @dataclass(frozen=True, slots=True)
 class Room:
-    """A move into a wall goes nowhere, and any door ends an episode."""
+    """A grid with doors and mud. A move into a wall goes nowhere, and any door ends an episode."""
 
     width: int
     height: int

@@ -79,7 +79,10 @@ SPACE = WHITE_SPACE + "\ufeff"
 
 
 def decoded(content: bytes) -> str | None:
-    """UTF-8, or UTF-16 after a byte order mark, as PowerShell writes. None if it is neither."""
+    """An output's or a transcript's text: UTF-8, or UTF-16 after a byte order mark.
+
+    PowerShell saves the latter. None if it is neither. Stored findings depend on this rule.
+    """
     is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         return content.decode("utf-16" if is_wide else "utf-8-sig")
@@ -88,7 +91,7 @@ def decoded(content: bytes) -> str | None:
 
 
 def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
-    """The lines that are not blank. Only LF ends one, since JSON may hold a bare U+2028."""
+    """The lines that are not blank, each with its number. Only LF ends a line, as in JSON Lines."""
     for number, line in enumerate(text.split("\n"), 1):
         if content := line.strip(SPACE):
             yield number, content
@@ -163,7 +166,7 @@ def write_output(judgments: Iterable[Judgment], problems: Iterable[str] = ()) ->
 
 
 def read_output(packet: JsonObject, body: bytes) -> Reading:
-    """Every flaw of an output, in the order of its lines. Intake applies this same check."""
+    """An output's judgments, and all its flaws in the order of its lines. Intake uses this too."""
     text = decoded(body)
     if text is None:
         return Reading([Flaw("not_utf8", "this is not UTF-8 text")])
@@ -190,6 +193,8 @@ class _TooManyQuotes(Exception):
 
 
 class _Reader:
+    """Reads an output line by line, against its packet."""
+
     def __init__(self, packet: JsonObject) -> None:
         self.judgments: list[Judgment] = []
         self.problems: list[Json] = []
@@ -221,6 +226,7 @@ class _Reader:
             yield Flaw("malformed_line", "this is not a judgment, a problem or the done line")
 
     def lacks(self) -> Iterator[Flaw]:
+        """The flaws of what was never said: an absent judgment, or no done line."""
         for answer in self._answers:
             for criterion in self._criteria:
                 if (answer, criterion) not in self._seen:

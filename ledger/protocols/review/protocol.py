@@ -1,4 +1,7 @@
-"""Version 1 of the review protocol. A packet is a trial, and a reviewer's output its response."""
+"""Version 1 of the review protocol. docs/reference/review.md defines each figure.
+
+A trial is a packet of blinded answers, and its response is a reviewer's output.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -110,7 +113,7 @@ class ReviewFigures(TypedDict):
 def examine(
     reviewer: Reviewer, packet: JsonObject, body: bytes, attachments: Mapping[str, bytes]
 ) -> Reading:
-    """What an output says, with the flaws of how it was made ahead of its own."""
+    """An output's judgments and flaws. The flaws of how it was made come first."""
     reading = read_output(packet, body)
     flaws = integrity_flaws(reviewer, packet, body, attachments)
     return replace(reading, flaws=[*flaws, *reading.flaws])
@@ -254,7 +257,7 @@ PROTOCOL = Review()
 
 
 def _names(items: Json, key: str) -> list[str]:
-    """The distinct names of a list of texts. Empty if it is malformed."""
+    """The `key` of each item in a list of texts. Empty if the list is malformed, or one repeats."""
     if not _list_of(lambda i: isinstance(i, dict) and _is_text(i.get("text")), items):
         return []
     names = [item.get(key) for item in items]

@@ -68,14 +68,17 @@ class Quotable:
         self.size = max(map(len, self._readings))
 
     def holds(self, quote: str) -> bool:
-        """An ellipsis joins parts, which must occur in order and without overlap."""
+        """Whether the quote occurs.
+
+        Parts joined by an ellipsis must occur in order, without overlap.
+        """
         return any(
             _in_order(parts, reading) for parts in _parts(quote) for reading in self._readings
         )
 
 
 def has_text(quote: str) -> bool:
-    """False for a quote of only spaces, Markdown and ellipses, which any answer would hold."""
+    """Whether a quote has more than spaces, Markdown and ellipses, which any answer would hold."""
     return bool(_parts(quote))
 
 
@@ -85,7 +88,7 @@ def _parts(quote: str) -> list[list[str]]:
 
 
 def _readings(text: str) -> set[str]:
-    """A quote may keep or drop a link's target, and likewise the marks of lists and tables."""
+    """The folded text, with and without links' targets and the marks of lists and tables."""
     text = _normalised(text)
     by_links = {text, _LINK.sub(r"\1", text)}
     by_blocks = by_links | {_BLOCK_MARKS.sub("", each) for each in by_links}
@@ -96,7 +99,7 @@ def _readings(text: str) -> set[str]:
 
 
 def _normalised(text: str) -> str:
-    """NFKC, in pieces.
+    """The text in NFKC, which is applied piece by piece.
 
     Python sorts a run of combining marks in quadratic time, so no piece has a run of over 30. It
     would sort marks newer than Unicode 3.2 too, by its own version's tables, so those stay out.

@@ -10,6 +10,8 @@ from .output import SPACE, Flaw, decoded, numbered_lines
 
 
 class Reviewer(StrEnum):
+    """Who reviews: a model shown by its transcript, a model that `collect` asks, or a person."""
+
     TRANSCRIPT = "transcript"
     COLLECT = "collect"
     PERSON = "person"
@@ -42,6 +44,7 @@ _OFFERS = (
 def integrity_flaws(
     reviewer: Reviewer, packet: JsonObject, body: bytes, attachments: Mapping[str, bytes]
 ) -> list[Flaw]:
+    """The ways in which the attachments fail to show that this kind of reviewer made the output."""
     if reviewer is Reviewer.TRANSCRIPT:
         return list(_of_transcript(attachments.get("transcript"), body))
     if reviewer is Reviewer.COLLECT:
@@ -115,7 +118,7 @@ def _of_results(results: list[tuple[int, JsonObject]], body: bytes) -> Iterator[
 
 
 def _as_saved(text: str) -> str:
-    """Saving text to a file may change its line endings and the space around it."""
+    """The text without what saving to a file may change: line endings, and the space around it."""
     return text.replace("\r\n", "\n").strip(SPACE)
 
 

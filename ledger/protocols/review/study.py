@@ -1,4 +1,7 @@
-"""The private side of a study: each case's runs, by arm, with their automated verdicts."""
+"""The study that is reviewed: each case's runs in two arms, and the effect between the arms.
+
+A reviewer never sees any of it. All sums are exact.
+"""
 
 import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -22,7 +25,7 @@ class StudyRun:
     arm: str
     number: int
     excluded: Sequence[str] = ()
-    """The reasons, if it does not count."""
+    """The reasons why it does not count, if there are any."""
     judged: Mapping[str, bool | None] = field(default_factory=dict)
     """The criteria that the reviewer judges, with the automated judge's verdict if it gave one."""
     kept: Mapping[str, bool] = field(default_factory=dict)
@@ -63,6 +66,8 @@ class StudyRun:
 
 @dataclass(frozen=True, slots=True)
 class StudyCase:
+    """One case of a study, with its runs in both arms. It is stored as the case's reference."""
+
     id: str
     runs: Sequence[StudyRun]
 
@@ -87,7 +92,7 @@ def exclusions(cases: Iterable[StudyCase]) -> list[JsonObject]:
 
 
 def stops(case: StudyCase) -> Iterator[str]:
-    """The stop rule: more than one run excluded in a case and arm, or none left."""
+    """Why the stop rule ends the review: an arm with over one run excluded, or with none left."""
     for arm in ARMS:
         excluded = [run for run in case.runs if run.arm == arm and run.excluded]
         if len(excluded) > 1 or not case.eligible(arm):
@@ -108,7 +113,7 @@ Scores = Sequence[Fraction]
 
 
 def estimate(cases: Sequence[StudyCase], scorer: Scorer) -> JsonObject:
-    """The mean over cases of with minus without. Every figure is null if a run has no score."""
+    """The effect: the mean over cases of with minus without. All null if a run has no score."""
     scores: dict[str, list[Scores]] = {}
     for case in sorted(cases, key=lambda case: case.id):
         scores[case.id] = []
@@ -127,6 +132,7 @@ def estimate(cases: Sequence[StudyCase], scorer: Scorer) -> JsonObject:
 
 
 def automated(cases: Sequence[StudyCase]) -> JsonObject:
+    """The effect by the automated judge's verdicts."""
     return estimate(cases, lambda _, run: run.automated_score)
 
 
@@ -172,7 +178,10 @@ def _interval(cases: Sequence[Sequence[Scores]]) -> tuple[Fraction, Fraction]:
 
 
 def _resampled(stratum: int, values: list[int]) -> Iterator[list[int]]:
-    """Columns that add up to a resample for each draw. One word picks several runs at once."""
+    """Columns whose sum is, for each draw, the total of one resample of `values`.
+
+    Each 32-bit word of the hash picks several runs at once, from a table of their sums.
+    """
     count = len(values)
     at_once = 1
     while count ** (at_once + 1) <= _LARGEST_TABLE:

@@ -1,6 +1,7 @@
-"""The figures of a report that need no labels. docs/reference/statistics.md defines each.
+"""The figures of agreement with a reference: of one run, and between two.
 
-Stored reports hold them: a change of any result is a new version of every protocol that uses it.
+docs/reference/statistics.md defines each. Stored reports hold those of one run, so a change to any
+is a new version of every protocol that uses it.
 """
 
 from collections import Counter, defaultdict
@@ -13,7 +14,8 @@ from math import lcm
 from ...records.errors import Refused, quoted
 from ...records.findings import Outcome, Status
 from ...records.reports import AgreementFigures, CaseTrials, Consistency, Subtotal
-from ...records.strict_json import Json, JsonObject
+from ...records.strict_json import JsonObject
+from ..contract import Keys
 from .shares import ratio, rounded, share_bounds
 
 # Exact rounding is slow, and a great many small groups share a few ratios.
@@ -22,6 +24,8 @@ _ratio = lru_cache(maxsize=4096)(ratio)
 
 @dataclass(slots=True)
 class Tally:
+    """Counts trials by status, and those that agree."""
+
     planned: int = 0
     valid: int = 0
     invalid: int = 0
@@ -52,9 +56,10 @@ def figures(
     agrees: Callable[[Outcome], bool],
     answer: Callable[[Outcome], object] | None = None,
 ) -> AgreementFigures:
-    """Agreement overall, by group and by tag. Both functions are asked only of valid outcomes.
+    """Agreement overall, by group and by tag.
 
-    `answer` gives what must be the same across repetitions. Without it, that is `agrees`.
+    `agrees` and `answer` are asked only of valid outcomes. `answer` gives what must be the same
+    across a case's repetitions for it to be consistent, and by default is `agrees`.
     """
     repeated = any(outcome.repetition != outcomes[0].repetition for outcome in outcomes)
     total = Tally()
@@ -103,7 +108,7 @@ def _consistency(
     agrees: Callable[[Outcome], bool],
     answer: Callable[[Outcome], object],
 ) -> Consistency:
-    """A case is consistent when it has one valid answer throughout. Silence is not an answer."""
+    """How many cases have one valid answer in every repetition, and how many are right."""
     first_answers: dict[str, object] = {}
     unsteady: set[str] = set()
     once_right: set[str] = set()
@@ -124,10 +129,6 @@ def _consistency(
     }
 
 
-Record = Mapping[str, Json]
-"""A trial's record: `case`, `group`, `status`, `agrees`, and perhaps `decision`."""
-
-
 @dataclass(slots=True)
 class _Side(Tally):
     """One run's trials of one case."""
@@ -139,8 +140,11 @@ class _Side(Tally):
         return {**self.as_json(), "decisions": dict(sorted(Counter(self.decisions).items()))}
 
 
-def compare(a: Iterable[Record], b: Iterable[Record]) -> JsonObject:
-    """Paired by case and clustered by group. Each run is read once, in any order."""
+def compare(a: Iterable[Keys], b: Iterable[Keys]) -> JsonObject:
+    """Run A's agreement minus run B's, paired by case and clustered by group.
+
+    Each run's records are read once, in any order.
+    """
     (total_a, cases_a), (total_b, cases_b) = _read(a), _read(b)
     _require_same_cases(cases_a, cases_b)
 
@@ -175,7 +179,7 @@ def compare(a: Iterable[Record], b: Iterable[Record]) -> JsonObject:
     }
 
 
-def _read(records: Iterable[Record]) -> tuple[Tally, dict[str, _Side]]:
+def _read(records: Iterable[Keys]) -> tuple[Tally, dict[str, _Side]]:
     total = Tally()
     cases: dict[str, _Side] = {}
     for record in records:
@@ -206,7 +210,7 @@ def _require_same_cases(a: Mapping[str, _Side], b: Mapping[str, _Side]) -> None:
 
 
 def _leaders(*runs: Mapping[str, _Side]) -> dict[str, str]:
-    """Case → the case that stands for its group, left out where that is itself.
+    """For each case, the one that stands for its group. Left out where that is itself.
 
     A corrected suite may regroup its cases. Those that either run ties together stay together.
     """

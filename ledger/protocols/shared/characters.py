@@ -1,4 +1,4 @@
-"""White space and blank text, as fixed sets: `str.strip` follows the Python's Unicode version."""
+"""White space and blank text, by fixed sets, since `str.strip` follows Python's Unicode version."""
 
 import re
 

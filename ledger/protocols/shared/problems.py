@@ -49,7 +49,7 @@ def pointer(*steps: str | int) -> str:
 
 
 def settled(problems: Iterable[Problem]) -> tuple[Problem, ...]:
-    """Sorted and without repeats. The cap is per code, so that no kind crowds out another."""
+    """Problems as a finding stores them: sorted, without repeats, and a few of each code."""
     ordered = sorted(set(problems), key=lambda problem: (problem.code, problem.field))
     kinds = groupby(ordered, key=lambda problem: problem.code)
     return tuple(problem for _, kind in kinds for problem in islice(kind, PER_CODE))

@@ -39,7 +39,7 @@ class _Node(dict[str, Any]):
 
 
 class Contract:
-    """A schema that passed `schema_subset.check`. Threads may share one."""
+    """A response's JSON Schema, once it has passed `schema_subset.check`. Threads may share one."""
 
     def __init__(self, schema: Json) -> None:
         from referencing import Registry
@@ -79,7 +79,10 @@ class Contract:
         return _conjuncts(n for node in _conjuncts([self._root]) for n in _of_member(node, name))
 
     def _field(self, path: Iterable[str | int]) -> str:
-        """The path as far as the suite's own names go: any other is the response's text."""
+        """The pointer to a field, cut off at the first name that the schema does not declare.
+
+        Any other name is the response's own text, which a problem never quotes.
+        """
         return pointer(*takewhile(lambda s: isinstance(s, int) or s in self._declared, path))
 
     def _prepared(self, schema: Json) -> _Node:
@@ -133,6 +136,7 @@ def identity(value: Json) -> str:
 
 
 def _conjuncts(nodes: Iterable[_Node]) -> Iterator[_Node]:
+    """These subschemas, and all that `allOf` and `$ref` join to them."""
     for node in nodes:
         yield node
         yield from _conjuncts(node.get("allOf", ()))
@@ -143,6 +147,7 @@ def _matching(node: _Node, name: str) -> list[_Node]:
 
 
 def _of_member(node: _Node, name: str) -> list[_Node]:
+    """The subschemas that apply to an object's member of that name."""
     found = _matching(node, name)
     if name in node.get("properties", ()):
         found.append(node["properties"][name])
@@ -152,7 +157,7 @@ def _of_member(node: _Node, name: str) -> list[_Node]:
 
 
 def _too_complex(root: _Node, response: Json) -> bool:
-    """Count the most work that validation could need, whichever branches it would skip."""
+    """Whether validation could take over `STEPS`, counting even the branches that it would skip."""
     sizes: dict[int, int] = {}
 
     def size(value: Json) -> int:
@@ -201,7 +206,7 @@ def _applied(node: _Node, value: Json) -> Iterator[tuple[_Node, Json]]:
 
 
 def _is_multiple(divisor: float, value: Json) -> bool:
-    """In decimal, as the numbers were written: 0.3 is a multiple of 0.1, and nothing overflows."""
+    """`multipleOf` in decimal arithmetic: 0.3 is a multiple of 0.1, and nothing overflows."""
     if isinstance(value, bool) or not isinstance(value, int | float):
         return True
     return Fraction(repr(value)) % Fraction(repr(divisor)) == 0
@@ -213,6 +218,7 @@ def _is_unique(wanted: bool, value: Json) -> bool:
 
 @cache
 def _validator_class() -> Any:
+    """jsonschema's validator, with our own form of each keyword that is slow or varies."""
     from jsonschema import Draft202012Validator, ValidationError, validators
 
     def assertion(holds: Callable[[Any, Json], object]) -> Callable[..., Iterator[Any]]:

@@ -1,4 +1,4 @@
-"""Which JSON Schemas can be a response contract: those judged quickly, and the same for ever."""
+"""Checking that a JSON Schema can be a response contract: quick to apply, and stable."""
 
 from collections.abc import Iterator
 from urllib.parse import unquote
@@ -46,6 +46,7 @@ _DIALECTS = (
 
 
 def where(*path: str | int) -> str:
+    """A place in the schema file, as a fault names it."""
     steps = (str(step) for step in path)
     shown = ".".join(s if s.isprintable() and 0 < len(s) <= 80 else quoted(s) for s in steps)
     return f"{SCHEMA}, {shown}" if path else SCHEMA
@@ -59,7 +60,7 @@ def subschemas(schema: Json, path: Path = ()) -> Iterator[tuple[Path, Json]]:
 
 
 def targets(schema: Json) -> dict[str, Json]:
-    """What a `$ref` may name, once its percent-escapes are undone."""
+    """The subschemas that a `$ref` may name, by their pointers without percent-escapes."""
     return {"#" + pointer(*path): child for path, child in subschemas(schema)}
 
 
@@ -158,7 +159,7 @@ def _reference(
 
 
 def _expansion(schema: Json, known: dict[str, Json]) -> Iterator[Fault]:
-    """A contract must stay small with every `$ref` written out, so it cannot be recursive."""
+    """The fault of a schema that is recursive, or too large with every `$ref` written out."""
     pending: list[tuple[Json, tuple[str, ...], int]] = [(schema, (), 0)]
     for _ in range(SUBSCHEMAS):
         part, followed, depth = pending.pop()

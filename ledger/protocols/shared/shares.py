@@ -1,4 +1,7 @@
-"""How a report writes a number that is not a count."""
+"""Shares as a report writes them: rounded ratios, and their 95% intervals.
+
+Stored reports hold these numbers, so the arithmetic is exact and must never change.
+"""
 
 from collections.abc import Mapping
 from fractions import Fraction
@@ -8,12 +11,12 @@ PLACES = 6
 
 
 def rounded(value: Fraction | float) -> float:
-    """To six places, a tie going to the even digit. Exact, so every machine agrees."""
+    """A number to six places, a tie going to the even digit. Exact, so every machine agrees."""
     return float(round(Fraction(value), PLACES))
 
 
 def ratio(part: int, whole: int) -> float | None:
-    """None when there is nothing to divide by."""
+    """`part` over `whole`, rounded. None when there is nothing to divide by."""
     return rounded(Fraction(part, whole)) if whole else None
 
 
@@ -25,7 +28,13 @@ _ROOT_SCALE = 10**30
 
 
 def share_bounds(groups: Groups) -> tuple[Fraction, Fraction]:
-    """Bounds for the sum of the parts over the sum of the wholes. With no groups, 0 and 1."""
+    """The 95% score interval for the sum of the parts over the sum of the wholes.
+
+    Each bound asks how many wholly wrong (or wholly right) groups the sample could have missed, and
+    takes the variance there, not at the estimate. That gives width where the groups show no spread,
+    and with single trials for groups it is Wilson's interval. With no groups it is 0 to 1.
+    docs/reference/statistics.md derives it.
+    """
     parts = sum(part * count for (part, _), count in groups.items())
     wholes = sum(whole * count for (_, whole), count in groups.items())
     if not wholes:

@@ -1,4 +1,4 @@
-"""What a name in a suite may be, and which values can be stored and read back unchanged."""
+"""Checks of single values in a suite: names, text, and JSON that can be stored unchanged."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -24,7 +24,7 @@ _KINDS = {
 
 
 class Unfit(ValueError):
-    """Its text completes a sentence that begins with the field's name."""
+    """A value that fails a check. Its text completes a sentence that begins with the field."""
 
 
 def faults(where: str, what: str, check: Callable[[Json], object], value: Json) -> Iterator[Fault]:
@@ -36,6 +36,7 @@ def faults(where: str, what: str, check: Callable[[Json], object], value: Json) 
 
 
 def kind(value: Json) -> str:
+    """A value's JSON type in words, such as "an array"."""
     return _KINDS.get(type(value), f"a Python {type(value).__name__}")
 
 
@@ -103,6 +104,7 @@ def stored(value: Json, limit: int) -> bytes:
 
 
 def require_canonical(value: Json, limit: int) -> None:
+    """Require that RFC 8785 can write the value, in at most `limit` bytes, and read it back."""
     stored(value, limit)
     if isinstance(value, str):
         return
