@@ -33,9 +33,9 @@ class Server:
 
 
 @contextmanager
-def running(folder, *flags, **options):
+def running(folder, *flags, python=sys.executable, **options):
     """Serves the ledger in `folder` on a free port. Other keywords go to subprocess.Popen."""
-    command = [sys.executable, "-m", "evidence_ledger.api.cli", "serve", "--json", "--port", "0"]
+    command = [python, "-m", "evidence_ledger.api.cli", "serve", "--json", "--port", "0"]
     command += ["--ledger", str(folder), *map(str, flags)]
     with (
         tempfile.TemporaryFile() as stderr,

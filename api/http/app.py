@@ -1,13 +1,15 @@
 """The Flask app: check the token, parse the arguments, call the ledger, render."""
 
 import functools
+import logging
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
 from wsgiref.types import WSGIEnvironment
 
-from flask import Flask, Request, Response, request
+from flask import Flask, Response, request
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
+from werkzeug.wsgi import get_content_length
 
 from evidence_ledger.records.access import Action
 from evidence_ledger.records.errors import InvalidInput, LedgerError, NotFound, Unauthenticated
@@ -17,7 +19,6 @@ from evidence_ledger.service.ledger import Holder, Ledger
 from ..client import wire
 from . import limits, logs, replies
 from .express import RAISED, Express
-from .rates import Rates
 from .route import Route
 from .routes import ROUTES
 
@@ -28,7 +29,7 @@ class App(Flask):
     def __init__(self, ledger: Ledger, rate: int = limits.REQUESTS_PER_SECOND) -> None:
         super().__init__(__name__, static_folder=None)
         self._ledger = ledger
-        self._rates = Rates(rate)
+        self._rates = limits.Rates(rate)
         self._routes = {route.name: route for route in ROUTES}
         self.express = Express(self._routes["respond"], self._charge)
         self.admitters: dict[str, Callable[[WSGIEnvironment], int]] = {}
@@ -63,7 +64,7 @@ class App(Flask):
         if route is None or route.action is None or route.method == "GET":
             return limits.UNCHECKED_BODY_BYTES
         Holder.of(self._ledger, _secret(environ), route.action, named.get("run"))
-        return route.room(Request(environ, populate_request=False).content_length)
+        return route.room(get_content_length(environ))
 
     def full_dispatch_request(self) -> Response:
         began = time.perf_counter()
@@ -72,7 +73,8 @@ class App(Flask):
             reply.headers.setdefault(name, value)
         rule, run = request.url_rule, (request.view_args or {}).get("run")
         route = rule.rule.replace("<", "{").replace(">", "}") if rule else None
-        logs.log_request(request.environ, route, run, reply.status_code, began)
+        line = logs.request_line(request.environ, route, run, reply.status_code, began)
+        logs.log(logging.ERROR if reply.status_code >= 500 else logging.INFO, "request", **line)
         return reply
 
     def _view(self, route: Route) -> Callable[..., Response]:
@@ -117,7 +119,7 @@ def noted(raised: Exception) -> LedgerError:
     notes = logs.notes(request.environ)
     notes["code"] = error.code
     if error.code == wire.INTERNAL_ERROR:
-        logs.logger.error("exception", exc_info=raised, extra={"fields": {}})
+        logs.logger.error("exception", exc_info=raised, extra={"lines": [{}]})
     elif error.status >= 500:
         notes["detail"] = error.message
     return error

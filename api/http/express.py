@@ -6,14 +6,20 @@ the app. The write checks the token again, so a revocation holds at once.
 """
 
 import asyncio
+import logging
 import re
+import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
 from hashlib import sha256
+from typing import NamedTuple
 from wsgiref.types import WSGIEnvironment
 
 from evidence_ledger.records.events import RUN_NAME, TRIAL_ID
 from evidence_ledger.records.runs import Submission
+from evidence_ledger.records.views import Receipt
 from evidence_ledger.service.ledger import Holder
 
 from . import handlers, logs, replies
@@ -32,6 +38,15 @@ _HEAD = [
 ]
 
 
+class _Waiter(NamedTuple):
+    """A request whose response is in the writer's queue."""
+
+    environ: WSGIEnvironment
+    run: str
+    began: float
+    answer: asyncio.Future[Answer]
+
+
 class Express:
     def __init__(self, route: Route, charge: Callable[[Holder, WSGIEnvironment], None]) -> None:
         self.route = route
@@ -39,6 +54,8 @@ class Express:
         path = route.path.format(run=f"({RUN_NAME.pattern})", trial=f"({TRIAL_ID.pattern})")
         self._path = re.compile(path)
         self._senders: dict[tuple[bytes, str], Holder] = {}
+        self._mutex = threading.Lock()
+        self._finished: list[tuple[_Waiter, Future[Receipt]]] = []
 
     def remember(self, environ: WSGIEnvironment, run: str, holder: Holder) -> None:
         """Let this request's token in from now on, since the app has accepted it for the route."""
@@ -55,19 +72,43 @@ class Express:
         run, trial = named.groups()
         if not (holder := self._senders.get(_sender(environ, run))):
             return None
-        began = time.perf_counter()
+        loop = asyncio.get_running_loop()
+        waiter = _Waiter(environ, run, time.perf_counter(), loop.create_future())
         try:
             self._charge(holder, environ)
             given = self.route.read(environ)
             sent = Submission(given["body"], trial, attempt=given.get("attempt"))
-            receipt = await asyncio.wrap_future(holder.post(run, sent, given.get("via", "direct")))
+            receipt = holder.post(run, sent, given.get("via", "direct"))
+            receipt.add_done_callback(partial(self._finish, waiter))
+            return await waiter.answer
         except Exception as error:
             self._senders.pop(_sender(environ, run), None)
             environ[RAISED] = error
             return None
-        status, body = handlers.status_of(receipt), replies.encode(receipt) + b"\n"
-        logs.log_request(environ, self.route.path, run, status, began)
-        return status, [*_HEAD, (b"Content-Length", b"%d" % len(body))], body
+
+    def _finish(self, waiter: _Waiter, receipt: Future[Receipt]) -> None:
+        """Called on the writer's thread. Waking the loop is dear, so a whole commit shares it."""
+        with self._mutex:
+            self._finished.append((waiter, receipt))
+            is_first = len(self._finished) == 1
+        if is_first:
+            waiter.answer.get_loop().call_soon_threadsafe(self._answer_finished)
+
+    def _answer_finished(self) -> None:
+        with self._mutex:
+            finished, self._finished = self._finished, []
+        lines = []
+        for (environ, run, began, answer), receipt in finished:
+            if error := receipt.exception():
+                if not answer.cancelled():
+                    answer.set_exception(error)
+                continue
+            status, body = handlers.status_of(receipt.result()), replies.encode(receipt.result())
+            lines.append(logs.request_line(environ, self.route.path, run, status, began))
+            if not answer.cancelled():
+                head = [*_HEAD, (b"Content-Length", b"%d" % (len(body) + 1))]
+                answer.set_result((status, head, body + b"\n"))
+        logs.log_each(logging.INFO, "request", lines)
 
 
 def _sender(environ: WSGIEnvironment, run: str) -> tuple[bytes, str]:

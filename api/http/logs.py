@@ -5,6 +5,7 @@ import logging
 import re
 import sys
 import time
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from wsgiref.types import WSGIEnvironment
 
@@ -19,10 +20,15 @@ _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def log(level: int, event: str, **fields: Json) -> None:
-    if logger.isEnabledFor(level):
-        # `logger.log` would walk the stack to find its caller, for every receipt.
+    log_each(level, event, [fields])
+
+
+def log_each(level: int, event: str, lines: Sequence[JsonObject]) -> None:
+    """Log several lines in one write."""
+    if lines and logger.isEnabledFor(level):
+        # `logger.log` would walk the stack to find its caller, for every commit.
         record = logging.LogRecord(logger.name, level, "", 0, event, None, None)
-        record.fields = fields
+        record.lines = lines
         logger.handle(record)
 
 
@@ -32,33 +38,32 @@ def notes(environ: WSGIEnvironment) -> JsonObject:
     return found
 
 
-def log_request(
+def request_line(
     environ: WSGIEnvironment, route: str | None, run: str | None, status: int, began: float
-) -> None:
-    """The line for one request. The route's pattern stands for the path, which is anyone's text."""
+) -> JsonObject:
+    """What is logged of a request. The route's pattern stands for the path, which is anyone's."""
     method = environ["REQUEST_METHOD"].upper()
-    log(
-        logging.ERROR if status >= 500 else logging.INFO,
-        "request",
-        peer=environ.get("REMOTE_ADDR"),
-        method=method[:16] if method.isalpha() else "OTHER",
-        route=route,
-        run=run if run and RUN_NAME.fullmatch(run) else None,
-        status=status,
-        ms=round(1000 * (time.perf_counter() - began), 1),
+    return {
+        "peer": environ.get("REMOTE_ADDR"),
+        "method": method[:16] if method.isalpha() else "OTHER",
+        "route": route,
+        "run": run if run and RUN_NAME.fullmatch(run) else None,
+        "status": status,
+        "ms": round(1000 * (time.perf_counter() - began), 1),
         **notes(environ),
-    )
+    }
 
 
 class _AsJson(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         when = timestamp(datetime.fromtimestamp(record.created, UTC))
         entry = {"time": when, "level": record.levelname.lower(), "event": record.msg}
-        fields = getattr(record, "fields", None)
-        entry |= {"event": "message", "message": record.getMessage()} if fields is None else fields
+        if (lines := getattr(record, "lines", None)) is None:
+            lines = [{"event": "message", "message": record.getMessage()}]
         if record.exc_info:
-            entry["traceback"] = self.formatException(record.exc_info)
-        return _SECRET.sub("[token]", _encode(entry).replace("\x7f", "\\u007f"))
+            lines = [each | {"traceback": self.formatException(record.exc_info)} for each in lines]
+        text = "\n".join(_encode(entry | each) for each in lines)
+        return _SECRET.sub("[token]", text.replace("\x7f", "\\u007f"))
 
 
 def to_stderr(quiet: bool) -> None:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 from wsgiref.types import WSGIEnvironment
 
-from flask import Request
 from marshmallow import Schema
+from werkzeug.wsgi import get_content_length, get_input_stream
 
 from evidence_ledger.records import limits
 from evidence_ledger.records.access import Action
@@ -66,10 +66,9 @@ class Route:
             return dict(given)
         if environ.get("HTTP_CONTENT_ENCODING", "identity") != "identity":
             raise InvalidInput("encoded_body", "Send the body as it is, with no Content-Encoding.")
-        request = Request(environ, populate_request=False)
-        room, parts = self.room(request.content_length), []
+        stream, room, parts = get_input_stream(environ), self.room(get_content_length(environ)), []
         # A file's `read` sets aside all that it is asked for, however little there is.
-        while room and (part := request.stream.read(min(room, limits.MIB))):
+        while room and (part := stream.read(min(room, limits.MIB))):
             parts.append(part)
             room -= len(part)
         self.room(self.body_bytes + 1 - room)

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from socket import SOL_SOCKET
 
+import uvloop
 from granian.constants import HTTPModes, Interfaces
 from granian.http import HTTP1Settings
 from granian.log import LogLevels
@@ -49,7 +50,7 @@ def serve(
     # A receipt gives up the interpreter's lock some thirty times. While another thread computes a
     # report, it would wait the default of 5 ms to get it back each time.
     sys.setswitchinterval(_SWITCH_SECONDS)
-    asyncio.run(_serve(gateway, listener, idle_seconds, ready))
+    uvloop.run(_serve(gateway, listener, idle_seconds, ready))
 
 
 async def _serve(

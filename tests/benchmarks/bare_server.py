@@ -1,6 +1,6 @@
 """The baseline: a Flask route with one durable SQLite insert, and no token, rule, hash or log.
 
-usage: bare_server.py same|wsgi DATABASE PORT
+It runs on granian's plain WSGI. Usage: bare_server.py DATABASE PORT
 """
 
 import sqlite3
@@ -8,6 +8,7 @@ import sys
 import threading
 
 from flask import Flask, request
+from granian import Granian
 
 
 def make_app(path):
@@ -30,21 +31,9 @@ def make_app(path):
     return app
 
 
-def on_the_same_server(path, port):
-    from evidence_ledger.api.http import server
-    from evidence_ledger.api.http.gateway import Gateway
-
-    gateway = Gateway(make_app(path), lambda environ: 0, 30)
-    server.serve(gateway, server.listen("127.0.0.1", port), 30, print)
-
-
-def on_plain_wsgi(path, port):
-    from granian import Granian
-
-    server = Granian("bare", port=port, interface="wsgi", blocking_threads=4, log_enabled=False)
-    server.serve(target_loader=lambda: make_app(path), wrap_loader=False)
-
-
 if __name__ == "__main__":
-    mode, path, port = sys.argv[1:]
-    {"same": on_the_same_server, "wsgi": on_plain_wsgi}[mode](path, int(port))
+    path, port = sys.argv[1:]
+    server = Granian(
+        "bare", port=int(port), interface="wsgi", blocking_threads=4, log_enabled=False
+    )
+    server.serve(target_loader=lambda: make_app(path), wrap_loader=False)

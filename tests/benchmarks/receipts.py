@@ -1,14 +1,13 @@
-"""Receipts over HTTP, beside a bare Flask route and an MLflow tracking server."""
+"""Receipts over HTTP, beside a bare Flask route, the last release and an MLflow server."""
 
+import json
 from contextlib import ExitStack, contextmanager
 from itertools import count, islice
 
-from evidence_ledger import Ledger
 from tests.benchmarks import load, rivals, workload
 from tests.benchmarks.figures import Figure, in_turn
+from tests.release.releases import RELEASES, THIS, install_release
 from tests.servers import running
-
-_BARE = {"same": "bare Flask route, same server", "wsgi": "the same route on granian's WSGI mode"}
 
 
 def puts(run, trial_ids, token):
@@ -22,10 +21,14 @@ def beside_flask(settings):
     warm_up = settings.sized(200)
     with ExitStack() as stack:
         needed = settings.rounds * sum(sizes.values()) + warm_up
-        port, requests = stack.enter_context(_ledger_server(settings.folder, needed))
-        ports = {mode: stack.enter_context(rivals.bare(settings.folder, mode)) for mode in _BARE}
-        ports["ours"] = port
-        unsent = {name: iter(requests) for name in ports}
+        release = install_release(RELEASES[-1], settings.folder / "installed")
+        ports, unsent = {}, {}
+        for name, version in {"ours": THIS, "release": release}.items():
+            served = _ledger_server(settings.folder / name, needed, version)
+            ports[name], requests = stack.enter_context(served)
+            unsent[name] = iter(requests)
+        ports["bare"] = stack.enter_context(rivals.bare(settings.folder))
+        unsent["bare"] = iter(requests)
 
         def side(name, clients, size):
             return lambda: load.drive(ports[name], list(islice(unsent[name], size)), clients, 201)
@@ -61,20 +64,28 @@ def _compared(loads, clients):
     work = f"Receipts, {clients} client{'s' * (clients > 1)}"
     rates = {name: [each.rate for each in side] for name, side in loads.items()}
     tails = {name: [each.milliseconds(0.99) for each in side] for name, side in loads.items()}
-    for mode, beside in _BARE.items():
-        least, most = (1.0 if clients > 1 else 0.6, 2) if mode == "same" else (None, None)
-        yield Figure(work, beside, "/s", rates["ours"], rates[mode], at_least=least)
-        if clients > 1:
-            yield Figure(f"{work}, p99", beside, "ms", tails["ours"], tails[mode], at_most=most)
+    bare, least = "bare Flask route on plain WSGI", 1.0 if clients > 1 else 0.6
+    yield Figure(work, bare, "/s", rates["ours"], rates["bare"], at_least=least)
+    if clients > 1:
+        yield Figure(f"{work}, p99", bare, "ms", tails["ours"], tails["bare"], at_most=2)
+    yield Figure(work, "the last release", "/s", rates["ours"], rates["release"], at_least=1)
 
 
 @contextmanager
-def _ledger_server(folder, trials):
+def _ledger_server(folder, trials, version=THIS):
     """`serve` with its default settings, and a request for each trial of a run."""
-    with Ledger.create(folder / "ledger") as ledger:
-        trial_ids = workload.plan(ledger, folder, "receipts", trials)
-        token = ledger.create_token("collector", run="receipts")["token"]
-        with running(folder / "ledger") as server:
-            yield server.address[1], list(puts("receipts", trial_ids, token))
-        counts = ledger.run("receipts")["status_counts"]
-        assert counts["valid"] == trials, counts
+
+    def cli(*arguments):
+        done = version.cli(*arguments, "--ledger", folder / "ledger", "--json")
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    suite = workload.write_suite(folder / "receipts", trials)
+    assert version.cli("init", folder / "ledger").returncode == 0
+    cli("plan", suite, "--run", "receipts", "--candidate", "benchmark")
+    token = cli("token", "create", "--role", "collector", "--run", "receipts")["token"]
+    trial_ids = [each["trial"] for each in cli("trials", "receipts")["trials"]]
+    with running(folder / "ledger", python=version.python) as server:
+        yield server.address[1], list(puts("receipts", trial_ids, token))
+    counts = cli("runs")["runs"][0]["status_counts"]
+    assert counts["valid"] == trials, counts

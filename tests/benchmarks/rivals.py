@@ -19,11 +19,11 @@ _NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true"}
 
 
 @contextmanager
-def bare(folder, mode):
+def bare(folder):
     """Yields the port."""
     port = _free_port()
-    command = [sys.executable, _HERE / "bare_server.py", mode, folder / f"{mode}.db", str(port)]
-    with _serving(command, port, folder / f"{mode}.log", {}):
+    command = [sys.executable, _HERE / "bare_server.py", folder / "bare.db", str(port)]
+    with _serving(command, port, folder / "bare.log", {}):
         yield port
 
 
