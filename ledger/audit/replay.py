@@ -10,7 +10,6 @@ from ..chain.canonical import canonical
 from ..chain.checkpoints import Checkpoint
 from ..chain.notes import VerifierKey
 from ..protocols import registry
-from ..protocols.contract import Judge
 from ..records import strict_json
 from ..records.access import Role
 from ..records.errors import IntegrityError, LedgerError, Refused, Unavailable, quoted
@@ -27,6 +26,9 @@ from .verdict import Failed, Failure, Replayed, RunVerdict, Verdict, counted
 # A forger with the key can put anything in a blob, so any of these may come of reading one.
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
+
+# Looking a member up on its enum is slow, and most events are of this type.
+_RECEIVED = EventType.RESPONSE_RECEIVED.value
 
 _STEPS = {
     EventType.RUN_SEALED.value: lifecycle.seal,
@@ -72,7 +74,6 @@ class Replay:
         self._redacted: Counter[str] = Counter()
         """These two count blobs by the name of their run, or the id of their suite."""
         self._checked_suites: set[tuple[str, int]] = set()
-        self._judges: dict[str, Judge] = {}
         self._answers: dict[str, dict[str, Json]] = defaultdict(dict)
 
     def refusal(
@@ -107,7 +108,7 @@ class Replay:
         try:
             shapes.check(event)
             self._count(event, blobs)
-            if event.type != EventType.RESPONSE_RECEIVED:
+            if event.type != _RECEIVED:
                 shapes.check_contents(event, blobs)
             draft = self._rules.draft(event, blobs)
             if events.encode(event.seq, prev, event.time, event.actor, draft, event.blobs) != raw:
@@ -200,15 +201,12 @@ class Replay:
 
     def _read_answer(self, run: Run, event: Event, blobs: Blobs) -> None:
         """Note the label of a response whose input is absent, which bears only on its validity."""
-        plan = run.plan
-        protocol = registry.find(plan.protocol, plan.scorer)
-        definition = suite_of(self.state, plan.suite).definition
+        prepared = self._projector.intake.prepared(self.state, run.plan)
+        field = registry.nearest(run.plan.protocol, run.plan.scorer).answer_field
         body = chain_blobs.whole(blobs, event.blobs["response"])
-        if protocol and protocol.answer_field and definition and body is not None:
-            if run.name not in self._judges:
-                self._judges[run.name] = protocol.judge(definition.with_intake(plan.term("intake")))
-            finding = self._judges[run.name].find(body, None, {})
-            self._answers[run.name][event.data["trial"]] = finding.values[protocol.answer_field]
+        if prepared and field and body is not None:
+            finding = prepared[0].find(body, None, {})
+            self._answers[run.name][event.data["trial"]] = finding.values[field]
 
     def _frozen(self, run: Run, event: Event, blobs: Blobs) -> None:
         plan = run.plan
@@ -303,12 +301,12 @@ class _Rules:
 
     def _draft(self, event: Event, blobs: Blobs) -> Draft:
         state, data = self._state, event.data
+        if event.type == _RECEIVED:
+            run = run_of(state, event)
+            trial = trial_of(state, run, event)
+            attempt = collection.attempt_of(trial, event.actor, data["attempt"])
+            return collection.receive(run, trial, attempt, data["via"], data["status"])
         match event.type:
-            case EventType.RESPONSE_RECEIVED:
-                run = run_of(state, event)
-                trial = trial_of(state, run, event)
-                attempt = collection.attempt_of(trial, event.actor, data["attempt"])
-                return collection.receive(run, trial, attempt, data["via"], data["status"])
             case EventType.LEDGER_CREATED:
                 return _created(event)
             case EventType.SUITE_REGISTERED:

@@ -16,6 +16,7 @@ from ..records.access import Grant, Role
 from ..records.errors import IntegrityError, quoted
 from ..records.events import Event, EventType, later
 from ..records.findings import Finding, Problem, Status
+from ..records.reports import CallFacts
 from ..records.runs import (
     Attempt,
     Cause,
@@ -33,15 +34,32 @@ from . import contents
 from .state import State, run_of, trial_of
 from .state import suite_of as suite_of  # SHIM
 
-CALL_FACTS = ("reported_model", "response_id", "stop_reason")
 _CACHED_JUDGES = 64
+
+
+_NO_CALL: JsonObject = {}
+_RECEIVED = EventType.RESPONSE_RECEIVED.value
+_VIA = {via.value: via for via in Via}
+_STATUS = {status.value: status for status in Status}
 
 
 class Intake:
     """Finds what responses say, with a judge that is built once for each plan."""
 
     def __init__(self) -> None:
-        self._judges: dict[str, tuple[Judge, RegisteredSuite]] = {}
+        self._judges: dict[str, Judge] = {}
+
+    def prepared(self, state: State, plan: Plan) -> tuple[Judge, RegisteredSuite] | None:
+        """The plan's judge and suite. None if a blob of them is withheld, or the scorer unknown."""
+        if (found := self._judges.get(plan.hash)) is None:
+            suite, protocol = state.suite(plan.suite), registry.find(plan.protocol, plan.scorer)
+            if not (suite and suite.definition and protocol and plan.terms):
+                return None
+            if len(self._judges) >= _CACHED_JUDGES:
+                self._judges.clear()
+            judge = protocol.judge(suite.definition.with_intake(plan.term("intake")))
+            found = self._judges[plan.hash] = judge, suite
+        return found
 
     def find(
         self,
@@ -51,9 +69,8 @@ class Intake:
         body: bytes,
         attachments: Mapping[str, bytes | None],
     ) -> Finding | None:
-        """The response's finding. None if a blob that it needs is absent, or the scorer unknown."""
-        prepared = self._judges.get(run.plan.hash) or self._prepare(state, run)
-        if prepared is None:
+        """The response's finding. None without a judge, or if a blob that it needs is absent."""
+        if (prepared := self.prepared(state, run.plan)) is None:
             return None
         judge, suite = prepared
         needed = {}
@@ -64,25 +81,11 @@ class Intake:
                 needed[role] = content
         if not judge.needs_input:
             return judge.find(body, None, needed)
-        case_input = state.input(suite, trial.case)
-        if case_input is None:
-            return None
-        return judge.find(body, strict_json.loads(case_input), needed)
-
-    def _prepare(self, state: State, run: Run) -> tuple[Judge, RegisteredSuite] | None:
-        plan = run.plan
-        suite = state.suite(plan.suite)
-        protocol = registry.find(plan.protocol, plan.scorer)
-        if not (suite and suite.definition and protocol and plan.terms):
-            return None
-        if len(self._judges) >= _CACHED_JUDGES:
-            self._judges.clear()
-        judge = protocol.judge(suite.definition.with_intake(plan.term("intake")))
-        self._judges[plan.hash] = prepared = judge, suite
-        return prepared
+        given = state.input(suite, trial.case)
+        return None if given is None else judge.find(body, strict_json.loads(given), needed)
 
 
-def call_facts(attachment: bytes) -> JsonObject:
+def _call_facts(attachment: bytes) -> JsonObject:
     """What a report keeps of a `call` attachment. A malformed one gives nothing."""
     try:
         call = strict_json.loads(attachment)
@@ -92,15 +95,9 @@ def call_facts(attachment: bytes) -> JsonObject:
         return {}
     return {
         name: call[name][: limits.NAME_CHARACTERS]
-        for name in CALL_FACTS
+        for name in CallFacts.__annotations__
         if isinstance(call.get(name), str)
     }
-
-
-_NO_CALL: JsonObject = {}
-_RECEIVED = EventType.RESPONSE_RECEIVED.value
-_VIA = {via.value: via for via in Via}
-_STATUS = {status.value: status for status in Status}
 
 
 class Projector:
@@ -227,7 +224,7 @@ class Projector:
             )
         call: JsonObject | None = _NO_CALL
         if "call" in parts:
-            call = None if parts["call"] is None else call_facts(parts["call"])
+            call = None if parts["call"] is None else _call_facts(parts["call"])
             if call is None:
                 self.unread_calls[run.name].add(trial.id)
         actor, via = sys.intern(event.actor), _VIA[data["via"]]

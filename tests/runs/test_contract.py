@@ -147,7 +147,6 @@ class LaterDecision(type(DECISION)):
     version, shared_keys = 2, 2
 
 
-@pytest.mark.skip  # SHIM: until the service calls scorecard.of
 def test_a_later_scorer_has_other_shared_keys_and_old_runs_keep_their_bytes(
     ledger, monkeypatch, tmp_path
 ):

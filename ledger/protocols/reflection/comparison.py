@@ -7,6 +7,7 @@ from ...records.strict_json import JsonObject
 from ..contract import Keys
 from . import metrics
 from .cases import Track
+from .figures import TrackComparison
 from .metrics import UNDEFINED, Estimate, Row, difference
 from .tracks import Spread
 
@@ -25,7 +26,7 @@ def compare(
     report_b: Keys,
     records_a: Iterable[Keys] | None = None,
     records_b: Iterable[Keys] | None = None,
-) -> JsonObject:  # SHIM: TrackComparison
+) -> TrackComparison:
     """Run A minus run B on each track, with its interval, paired by case and resampled by group.
 
     Ablations are left out. The records default to the reports' `trials`. Navigability is compared

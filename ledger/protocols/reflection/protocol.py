@@ -63,11 +63,7 @@ class Reflection(Protocol):
         full = [row for row in rows if not row.in_ablation]
         ablated = [row for row in rows if row.in_ablation]
         own = _arm(full, ablated, splits, intake.get("adapter"), intake.get("tier"))
-        other = None
-        if ablated:
-            other = _arm(
-                ablated, [], splits, intake.get("ablation_adapter"), intake.get("ablation_tier")
-            )
+        other = intake.get("ablation_adapter"), intake.get("ablation_tier")
         source = options.get("phi", _UNDECLARED)
         return {
             **own,
@@ -82,7 +78,7 @@ class Reflection(Protocol):
             "bootstrap": {"replicates": REPLICATES, "level": 0.95, "by": "group"},
             "governance": own["profile"]["governance"]["value"],
             "governance_gap": tracks.gap(full, ablated, splits),
-            "ablation": other,
+            "ablation": _arm(ablated, [], splits, *other) if ablated else None,
         }
 
     def compare(self, reports: Sequence[Keys], records: Sequence[Iterable[Keys]]) -> JsonObject:

@@ -18,21 +18,20 @@ from ..shared.characters import WHITE_SPACE, is_blank
 from ..shared.problems import pointer
 from .quotes import Quotable, has_text
 
-OF_JUDGMENTS = {
-    "absent_judgment": "An answer has no judgment for a criterion.",
-    "after_done": "Something follows the done line.",
-    "empty_quote": "A quote has no text.",
-    "malformed_judgment": "A judgment lacks a field, or has one of the wrong type.",
-    "malformed_line": "A line is not a judgment, a problem or the done line.",
-    "no_done": "The output does not end with a done line.",
-    "quote_not_found": "A quote does not occur in the answer that it is given for.",
-    "repeated_judgment": "An answer is judged twice on one criterion.",
-    "unknown_judgment": "A judgment names an answer or a criterion that the packet lacks.",
-    "verdict_contradicts_quotes": "A verdict does not follow from its quotes.",
-    "wrong_count": "The done line does not give the number of judgments.",
-}
+SPACE = WHITE_SPACE + "\ufeff"
+PASS = "PASS"
+FAIL = "FAIL"
 
-OF_INTEGRITY = {
+# Findings depend on these bounds on the work of reading an output, so they never change.
+LINES = 20_000
+SEARCHED_CHARACTERS = 2**28
+
+_FENCE = re.compile(r"(?:```++|~~~++)[ \t]*+[A-Za-z0-9_+-]*+")
+_CONTRADICTIONS = {
+    PASS: "PASS needs a quote for every applying requirement, and none for a prohibition",
+    FAIL: "FAIL needs an applying requirement with no quote, or a prohibition with one",
+}
+_OF_INTEGRITY = {
     "no_request": "The request that was sent to the reviewer is absent or unreadable.",
     "no_transcript": "The reviewer's transcript is absent.",
     "not_a_person": "A person was to review, but the output came from a model's call.",
@@ -45,7 +44,21 @@ OF_INTEGRITY = {
     "transcript_unreadable": "The transcript is not JSON Lines.",
 }
 
-DESCRIPTIONS = OF_JUDGMENTS | OF_INTEGRITY
+DESCRIPTIONS = {
+    **_OF_INTEGRITY,
+    "absent_judgment": "An answer has no judgment for a criterion.",
+    "after_done": "Something follows the done line.",
+    "empty_quote": "A quote has no text.",
+    "malformed_judgment": "A judgment lacks a field, or has one of the wrong type.",
+    "malformed_line": "A line is not a judgment, a problem or the done line.",
+    "no_done": "The output does not end with a done line.",
+    "quote_not_found": "A quote does not occur in the answer that it is given for.",
+    "repeated_judgment": "An answer is judged twice on one criterion.",
+    "unknown_judgment": "A judgment names an answer or a criterion that the packet lacks.",
+    "verdict_contradicts_quotes": "A verdict does not follow from its quotes.",
+    "wrong_count": "The done line does not give the number of judgments.",
+}
+"""What each problem code of a review means. Codes are stored, so none ever changes meaning."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +74,7 @@ class Flaw:
 
     @property
     def breaks_integrity(self) -> bool:
-        return self.code in OF_INTEGRITY
+        return self.code in _OF_INTEGRITY
 
     def as_problem(self) -> Problem:
         if self.answer is None or self.criterion is None:
@@ -73,9 +86,6 @@ class Flaw:
         if self.answer is not None:
             places.append(f"{self.answer} on {quoted(self.criterion)}")
         return f"{', '.join(places)}: {self.message}" if places else self.message
-
-
-SPACE = WHITE_SPACE + "\ufeff"
 
 
 def decoded(content: bytes) -> str | None:
@@ -95,16 +105,6 @@ def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
     for number, line in enumerate(text.split("\n"), 1):
         if content := line.strip(SPACE):
             yield number, content
-
-
-PASS = "PASS"
-FAIL = "FAIL"
-
-# Findings depend on these bounds on the work of reading an output, so they never change.
-LINES = 20_000
-SEARCHED_CHARACTERS = 2**28
-
-_FENCE = re.compile(r"(?:```++|~~~++)[ \t]*+[A-Za-z0-9_+-]*+")
 
 
 @dataclass(frozen=True, slots=True)
@@ -276,12 +276,6 @@ class _Reader:
                 yield "quote_not_found", f"the quote {quoted(quote)} does not occur in {answer}"
         if fields["verdict"] != judgment.verdict:
             yield "verdict_contradicts_quotes", _CONTRADICTIONS[fields["verdict"]]
-
-
-_CONTRADICTIONS = {
-    PASS: "PASS needs a quote for every applying requirement, and none for a prohibition",
-    FAIL: "FAIL needs an applying requirement with no quote, or a prohibition with one",
-}
 
 
 def _malformed(fields: JsonObject) -> Iterator[str]:

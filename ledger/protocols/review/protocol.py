@@ -7,44 +7,27 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
-from typing import TypedDict, cast
+from typing import TypedDict
 
 from ...records import strict_json
 from ...records.errors import Fault, InvalidInput, quoted
 from ...records.findings import Finding, Outcome, Status
-from ...records.reports import Bounds, Count, Share
+from ...records.reports import Count, Share
 from ...records.strict_json import Json, JsonObject
 from ...records.suites import Case, Definition
 from ..contract import Judge, Protocol, Slot
 from ..shared import problems
-from ..shared.problems import settled
 from ..shared.shares import ratio
 from . import output, study
 from .output import FAIL, PASS, Reading, read_output, verdict_of
 from .reviewers import ATTACHMENTS, Reviewer, integrity_flaws
-from .study import ARMS, StudyCase, StudyRun, exclusions, stops
+from .study import ARMS, Effect, Exclusion, StudyCase, StudyRun, exclusions, stops
 
 _ADVICE = "A review is made by evidence-ledger blind export, or blind build."
 
 
 Verdicts = Mapping[str, Mapping[str, Mapping[str, str]]]
 """Case → answer's label → criterion → the reviewer's verdict."""
-
-# `with` is a keyword, so these two cannot be written as classes.
-CaseEffect = TypedDict(
-    "CaseEffect", {"case": str, "with": float, "without": float, "effect": float}
-)
-Effect = TypedDict(
-    "Effect",
-    {
-        "with": float | None,
-        "without": float | None,
-        "effect": float | None,
-        "interval": Bounds | None,
-        "by_case": list[CaseEffect] | None,
-    },
-)
-"""Each arm's mean score, and with minus without. All are null if a run has no score."""
 
 
 class ReviewRecord(TypedDict):
@@ -101,8 +84,7 @@ class ReviewFigures(TypedDict):
     bootstrap: dict[str, int]
     judge_against_reviewer: dict[str, JudgeAgreement]
     disagreements: list[Pair]
-    exclusions: list[JsonObject]
-    """Each excluded run's `case`, `arm`, `run` and `reasons`."""
+    exclusions: list[Exclusion]
     arms: dict[str, ArmCounts]
     unreviewed_cases: list[str]
     """The cases with no criterion for a reviewer. They keep their automated scores."""
@@ -132,7 +114,7 @@ class _Intake(Judge):
         for judgment in reading.judgments:
             verdicts.setdefault(judgment.answer, {})[judgment.criterion] = judgment.verdict
         return Finding(
-            settled(flaw.as_problem() for flaw in reading.flaws),
+            problems.settled(flaw.as_problem() for flaw in reading.flaws),
             {
                 "verdicts": None if reading.flaws else verdicts,
                 "reported_problems": len(reading.problems),
@@ -166,13 +148,9 @@ class Review(Protocol):
 
     def check_case(self, definition: Definition, case: Case, case_input: Json) -> Iterator[str]:
         given = case_input if isinstance(case_input, dict) else {}
-        labels, criteria = (
-            _names(given.get("answers"), "label"),
-            _names(given.get("criteria"), "name"),
-        )
-        if not (
-            labels and criteria and _is_text(given.get("packet")) and _is_text(given.get("prompt"))
-        ):
+        labels = _names(given.get("answers"), "label")
+        criteria = _names(given.get("criteria"), "name")
+        if not (labels and criteria and all(_is_text(given.get(k)) for k in ("packet", "prompt"))):
             yield f"input must have packet, prompt, criteria and answers. {_ADVICE}"
             return
         yield from _check_reference(case.id, case.reference, labels, criteria)
@@ -238,8 +216,8 @@ class Review(Protocol):
             "study": options.get("study", {}),
             "packets": len(references),
             "packets_wanting": wanting,
-            "automated": cast(Effect, automated),
-            "blind": cast(Effect, blind),
+            "automated": automated,
+            "blind": blind,
             "improvement": improvement,
             "bootstrap": {"draws": study.DRAWS, "confidence_percent": study.CONFIDENCE_PERCENT},
             "judge_against_reviewer": {arm: _agreement(pairs, arm) for arm in ARMS},

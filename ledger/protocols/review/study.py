@@ -5,17 +5,54 @@ A reviewer never sees any of it. All sums are exact.
 
 import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from fractions import Fraction
 from hashlib import shake_256
 from itertools import product
 from math import lcm
 from operator import add
+from typing import TypedDict, cast
 
-from ...records.strict_json import JsonObject
+from ...records.reports import Bounds
+from ...records.strict_json import Json, JsonObject
+from ..contract import Keys
 from ..shared.shares import rounded
 
 ARMS = ("with", "without")
+
+
+DRAWS = 10_000
+CONFIDENCE_PERCENT = 90
+
+_TAIL = DRAWS * (100 - CONFIDENCE_PERCENT) // 200
+_WORDS = struct.Struct(f"<{DRAWS}I")
+_LARGEST_TABLE = 4096
+
+Scores = Sequence[Fraction]
+# `with` is a keyword, so these two cannot be written as classes.
+CaseEffect = TypedDict(
+    "CaseEffect", {"case": str, "with": float, "without": float, "effect": float}
+)
+Effect = TypedDict(
+    "Effect",
+    {
+        "with": float | None,
+        "without": float | None,
+        "effect": float | None,
+        "interval": Bounds | None,
+        "by_case": list[CaseEffect] | None,
+    },
+)
+"""Each arm's mean score, and with minus without. All are null if a run has no score."""
+
+
+class Exclusion(TypedDict):
+    """A run that does not count, and why."""
+
+    case: str
+    arm: str
+    run: int
+    reasons: list[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,17 +88,7 @@ class StudyRun:
         return self.score(self.judged) if self.agrees is None else Fraction(self.agrees)
 
     def as_json(self) -> JsonObject:
-        return {
-            "arm": self.arm,
-            "number": self.number,
-            "excluded": list(self.excluded),
-            "judged": dict(self.judged),
-            "kept": dict(self.kept),
-            "unscored": list(self.unscored),
-            "agrees": self.agrees,
-            "label": self.label,
-            "redactions": self.redactions,
-        }
+        return asdict(self) | {"excluded": list(self.excluded), "unscored": list(self.unscored)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +109,7 @@ class StudyCase:
         return [run for run in self.runs if not run.excluded and arm in (None, run.arm)]
 
 
-def exclusions(cases: Iterable[StudyCase]) -> list[JsonObject]:
+def exclusions(cases: Iterable[StudyCase]) -> list[Json]:  # SHIM: list[Exclusion]
     return [
         {"case": case.id, "arm": run.arm, "run": run.number, "reasons": list(run.excluded)}
         for case in cases
@@ -101,18 +128,10 @@ def stops(case: StudyCase) -> Iterator[str]:
             yield f'the arm "{arm}" has {counts}' + (f" ({why})" if why else "")
 
 
-DRAWS = 10_000
-CONFIDENCE_PERCENT = 90
-
-_TAIL = DRAWS * (100 - CONFIDENCE_PERCENT) // 200
-_WORDS = struct.Struct(f"<{DRAWS}I")
-_LARGEST_TABLE = 4096
-
 Scorer = Callable[[StudyCase, StudyRun], Fraction | None]
-Scores = Sequence[Fraction]
 
 
-def estimate(cases: Sequence[StudyCase], scorer: Scorer) -> JsonObject:
+def estimate(cases: Sequence[StudyCase], scorer: Scorer) -> Effect:
     """The effect: the mean over cases of with minus without. All null if a run has no score."""
     scores: dict[str, list[Scores]] = {}
     for case in sorted(cases, key=lambda case: case.id):
@@ -120,23 +139,24 @@ def estimate(cases: Sequence[StudyCase], scorer: Scorer) -> JsonObject:
         for arm in ARMS:
             given = [scorer(case, run) for run in case.eligible(arm)]
             if not given or None in given:
-                return dict.fromkeys(("effect", "interval", *ARMS, "by_case"))
+                return cast(Effect, dict.fromkeys(Effect.__annotations__))
             scores[case.id].append([score for score in given if score is not None])
     means = {case: [_mean(arm) for arm in arms] for case, arms in scores.items()}
     overall = [_mean(arm) for arm in zip(*means.values(), strict=True)]
-    return {
+    effect = {
         **_figures(overall),
         "interval": [rounded(end) for end in _interval(list(scores.values()))],
         "by_case": [{"case": case.id, **_figures(means[case.id])} for case in cases],
     }
+    return cast(Effect, effect)
 
 
-def automated(cases: Sequence[StudyCase]) -> JsonObject:
+def automated(cases: Sequence[StudyCase]) -> Json:  # SHIM: Effect
     """The effect by the automated judge's verdicts."""
     return estimate(cases, lambda _, run: run.automated_score)
 
 
-def lies_above_zero(figures: JsonObject) -> bool:
+def lies_above_zero(figures: Keys) -> bool:
     return figures["interval"] is not None and figures["interval"][0] > 0
 
 
@@ -144,7 +164,7 @@ def _mean(scores: Scores) -> Fraction:
     return sum(scores, Fraction()) / len(scores)
 
 
-def _figures(means: Scores) -> JsonObject:
+def _figures(means: Scores) -> dict[str, float]:
     with_it, without = means
     return {
         "with": rounded(with_it),

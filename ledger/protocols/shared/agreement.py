@@ -13,8 +13,7 @@ from math import lcm
 
 from ...records.errors import Refused, quoted
 from ...records.findings import Outcome, Status
-from ...records.reports import AgreementFigures, CaseTrials, Consistency, Subtotal
-from ...records.strict_json import JsonObject
+from ...records.reports import AgreementFigures, CaseComparison, CaseTrials, Consistency, Subtotal
 from ..contract import Keys
 from .shares import ratio, rounded, share_bounds
 
@@ -140,7 +139,7 @@ class _Side(Tally):
         return {**self.as_json(), "decisions": dict(sorted(Counter(self.decisions).items()))}
 
 
-def compare(a: Iterable[Keys], b: Iterable[Keys]) -> JsonObject:
+def compare(a: Iterable[Keys], b: Iterable[Keys]) -> CaseComparison:
     """Run A's agreement minus run B's, paired by case and clustered by group.
 
     Each run's records are read once, in any order.
