@@ -47,7 +47,7 @@ class Intake:
     """Finds what responses say, with a judge that is built once for each plan."""
 
     def __init__(self) -> None:
-        self._judges: dict[str, Judge] = {}
+        self._judges: dict[str, tuple[Judge, RegisteredSuite]] = {}
 
     def prepared(self, state: State, plan: Plan) -> tuple[Judge, RegisteredSuite] | None:
         """The plan's judge and suite. None if a blob of them is withheld, or the scorer unknown."""

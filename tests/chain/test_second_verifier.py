@@ -11,7 +11,7 @@ import pytest
 from evidence_ledger import Submission
 from evidence_ledger.chain.checkpoints import Checkpoint
 from evidence_ledger.chain.notes import VerifierKey
-from evidence_ledger.service.folder import read_signer
+from evidence_ledger.store.disk import KeyFile
 from tests.chain.second import verifier
 from tests.service.kit import answer, eventful, finish, folder_of, plan
 
@@ -29,7 +29,7 @@ def exported(tmp_path_factory, starter):
         finish(ledger, "starter")
         ledger.export(bundle := io.BytesIO())
         key = VerifierKey.parse(ledger.identity()["vkey"])
-        return bundle, read_signer(folder_of(ledger), key)
+        return bundle, KeyFile(folder_of(ledger) / "signing.key").signer(key)
 
 
 def forged(bundle, signer, kind, role, old, new):

@@ -1,6 +1,8 @@
 """What the kernel does for a protocol that asks for more than `decision` does."""
 
+import re
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 from typing import TypedDict
 
@@ -9,8 +11,9 @@ from jsonschema import Draft202012Validator
 
 from evidence_ledger.audit.verify import verify_bundle
 from evidence_ledger.protocols import published, registry
-from evidence_ledger.protocols.contract import Slot
+from evidence_ledger.protocols.contract import Protocol, Slot
 from evidence_ledger.protocols.decision.protocol import PROTOCOL as DECISION
+from evidence_ledger.records.reports import Report
 from evidence_ledger.runs import scorecard
 from tests.golden.generate import SETS
 from tests.service.kit import finish, plan, refused, suite
@@ -173,3 +176,36 @@ def test_a_later_scorer_has_other_shared_keys_and_old_runs_keep_their_bytes(
         verdict = verify_bundle(bundle)
         assert verdict.failures == []
         assert {run.report for run in verdict.runs} - {"none"} == {"confirmed"}
+
+
+def test_a_protocol_that_states_nothing_takes_any_text_and_reports_only_the_shared_keys(
+    ledger, monkeypatch
+):
+    class Bare(Protocol):
+        name, version, shared_keys = "bare", 1, 1
+
+    monkeypatch.setitem(sys.modules, "bare", SimpleNamespace(PROTOCOL=Bare(), __spec__=None))
+    monkeypatch.setitem(registry.MODULES, ("bare", 1), "bare")
+    trials = plan(ledger, "r", suite(range(3), protocol="bare"), repetitions=2)
+    for trial, body in zip(trials, (b"Anything.", b" ", b"\xff"), strict=False):
+        ledger.respond("r", trial, body)
+    report = finish(ledger)
+    assert report["status_counts"] == {"valid": 1, "invalid": 2, "missing": 3}
+    assert report["problem_counts"] == {"empty": 1, "not_utf8": 1}
+    assert report.keys() == {*Report.__required_keys__, "context", "trials"}
+    with refused("no_agreement"):
+        ledger.compare("r", "r")
+
+
+def test_the_kernel_names_no_protocol_outside_its_folder_and_the_registry():
+    root = Path(__file__).parents[2]
+    files = [*(root / "schemas").glob("*.*"), *(root / "ledger").rglob("*.py")]
+    names = "|".join(registry.names())
+    naming = re.compile(
+        rf'protocol\S* (==|!=|in|not in) [(\[{{]*"({names})"|"({names})" in \('
+        rf"|\.({names})\.\w+ import|defs/({names})"
+    )
+    own = {*registry.names(), "registry.py"}
+    outside = [path for path in files if own.isdisjoint(path.relative_to(root).parts)]
+    assert naming.search('if plan.protocol == "review":')
+    assert [path.name for path in outside if naming.search(path.read_text("utf-8"))] == []
