@@ -19,7 +19,7 @@ COMMANDS = {
     "Run": {
         "plan": ("plan:plan", "Freeze a plan."),
         "collect": ("collect:collect", "Ask a model for a run's responses."),
-        "batch": ("batch:batch", "Write a run as a provider's batch request file."),
+        "batch": ("collect:batch", "Write a run as a provider's batch request file."),
         "import": ("importing:import_", "Record responses from a folder or a file."),
         "adopt": ("adopt:adopt", "Record another harness's log as a run."),
         "seal": ("lifecycle:seal", "End a run's collection, for good."),

@@ -1,15 +1,20 @@
-"""`collect`."""
+"""`collect` and `batch`: asking a model for a run's responses."""
 
 import math
 import signal
+import sys
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import click
+from rich.progress import BarColumn, Progress, TextColumn
 
+from evidence_ledger.protocols.contract import Keys
 from evidence_ledger.records.errors import (
     Forbidden,
     InvalidInput,
@@ -17,24 +22,24 @@ from evidence_ledger.records.errors import (
     Refused,
     Unavailable,
 )
+from evidence_ledger.records.interface import Connection
 from evidence_ledger.records.strict_json import JsonObject
 
-from ..client.connection import Connection, every
-from ..collect.collector import Collector
-from ..collect.jobs import Job, Wishes, jobs_for
+from ..collect.asking import ModelJob, Wishes, jobs_for, protocol_of
+from ..collect.collector import Collector, Watcher
+from ..collect.job import Job
 from ..collect.pacing import Pace
 from ..collect.provider import Access
-from ..collect.spool import default_root
-from ..collect.suitability import REVIEW
-from .collect_progress import Meter
+from ..render.wording import counted
 from .options import Command, Place, json_option, place_options
-from .output import note, say, say_json
+from .output import advise, console, note, say, say_json
 from .settings import private_url, settings_options
-from .wording import advise, counted
 
 _REFUSED, _UNFINISHED, _INTERRUPTED = 2, 3, 130
 _PATH = click.Path(path_type=Path)
 _DEFAULT = Pace()
+_POSITIVE = click.FloatRange(0, min_open=True)
+LINE_SECONDS = 15
 
 
 def _finite(_: click.Context, __: click.Parameter, value: float | None) -> float | None:
@@ -44,7 +49,8 @@ def _finite(_: click.Context, __: click.Parameter, value: float | None) -> float
 
 
 def _number(flag: str, metavar: str, kind: Any, about: str) -> Callable[[Command], Command]:
-    default = getattr(_DEFAULT, flag[2:].replace("-", "_"))
+    """An option for a finite number, with the default that `Pace` gives it."""
+    default = getattr(_DEFAULT, flag[2:].replace("-", "_"), None)
     return click.option(
         flag,
         type=kind,
@@ -56,19 +62,23 @@ def _number(flag: str, metavar: str, kind: Any, about: str) -> Callable[[Command
     )
 
 
-_POSITIVE = click.FloatRange(0, min_open=True)
-
-
 @click.command()
 @click.argument("runs", metavar="RUN...", nargs=-1, required=True)
 @settings_options
-@click.option("--env", multiple=True, metavar="NAME", help="Let the command see this variable.")
-@click.option("--trust-plan", is_flag=True, help="Use the command or base URL that a plan names.")
-@_number("--concurrency", "N", click.IntRange(1, 256), "Calls at once.")
+@click.option(
+    "--env", multiple=True, metavar="NAME", help="Pass this variable to --command. May be repeated."
+)
+@click.option("--trust-plan", is_flag=True, help="Use the command or base URL that the plan names.")
+@_number("--concurrency", "N", click.IntRange(1, 256), "The most calls at once.")
 @_number("--rate", "N", _POSITIVE, "The most calls in a minute.")
-@_number("--timeout", "SECONDS", _POSITIVE, "For one call. By default, what the plan allows.")
-@_number("--wait", "SECONDS", click.FloatRange(0), "For a ledger that is away, or a rate limit.")
-@_number("--max-failures", "N", click.IntRange(0), "Stop after this many in a row. 0: never.")
+@_number("--timeout", "SECONDS", _POSITIVE, "The longest call. By default, what the plan allows.")
+@_number("--wait", "SECONDS", click.FloatRange(0), "The longest wait for a ledger or a rate limit.")
+@_number(
+    "--max-failures",
+    "N",
+    click.IntRange(0),
+    "Stop after this many failed calls in a row; 0 never stops.",
+)
 @_number("--limit", "N", click.IntRange(1), "Stop after this many calls.")
 @click.option(
     "--spool",
@@ -91,14 +101,16 @@ def collect(
     receipts: Path | None,
     dry_run: bool,
     score: bool,
+    timeout: float | None,
     place: Place,
     as_json: bool,
     **numbers: Any,
 ) -> int:
-    """Ask a model for the responses of each RUN. Several runs take turns.
+    """Ask a model for the responses of each RUN.
 
-    Run it again to resume. The provider, model and generation settings are frozen by the plan, or
-    else by the first attempt. Keys come from OPENAI_API_KEY and ANTHROPIC_API_KEY.
+    Several runs take turns. Run it again to resume. The provider, model and generation settings
+    are frozen by the plan, or else by the first attempt. Keys come from OPENAI_API_KEY and
+    ANTHROPIC_API_KEY.
 
     \b
     evidence-ledger collect pilot-1 --provider openai --model MODEL --base-url URL --score
@@ -106,16 +118,16 @@ def collect(
 
     Exit codes: 0 every trial has ended; 3 some are left; 130 interrupted.
     """
-    pace, access = Pace(**numbers), Access(private_url(), env)
-    wishes = Wishes(settings, access, spool or default_root(), receipts, trust_plan, pace.timeout)
+    pace, access = Pace(**numbers, from_flags=True), Access(private_url(), env)
+    wishes = Wishes(settings, access, spool, receipts, trust_plan, timeout)
     with place.open() as ledger:
         jobs = jobs_for(ledger, runs, wishes)
         if dry_run:
-            _show_first_request(ledger, jobs)
+            _show_first_request(jobs)
             return 0
         for job in jobs if score else ():
             _require_scorable(job)
-        collector = _run(ledger, jobs, pace, score)
+        collector = _run(jobs, pace, score)
         summaries = [_summary(job) for job in jobs]
         for job in () if as_json else jobs:
             _show(job)
@@ -132,10 +144,10 @@ def collect(
     return code
 
 
-def _require_scorable(job: Job) -> None:
+def _require_scorable(job: ModelJob) -> None:
     if not job.operator:
         raise Forbidden("forbidden", "--score needs an operator's token. Collect without it.")
-    if job.view["protocol"] == REVIEW:
+    if protocol_of(job.view).is_blind:
         raise InvalidInput(
             "wrong_protocol",
             f'Run "{job.run}" is a review, whose evidence is checked before it is sealed. Collect '
@@ -143,9 +155,9 @@ def _require_scorable(job: Job) -> None:
         )
 
 
-def _run(ledger: Connection, jobs: Sequence[Job], pace: Pace, score: bool) -> Collector:
-    meter = Meter(jobs)
-    with Collector(ledger, jobs, pace, note, meter.tick) as collector:
+def _run(jobs: Sequence[ModelJob], pace: Pace, score: bool) -> Collector:
+    meter = Meter()
+    with Collector(jobs, pace, meter) as collector:
         collector.recover()
         for job in jobs:
             state = job.view["state"]
@@ -163,7 +175,7 @@ def _run(ledger: Connection, jobs: Sequence[Job], pace: Pace, score: bool) -> Co
 
 @contextmanager
 def _interruptible(collector: Collector) -> Iterator[None]:
-    """A third signal gets its usual meaning back, in case the ledger hangs."""
+    """Pass Ctrl-C and SIGTERM to the collector. A third acts as usual, in case the ledger hangs."""
 
     def restore() -> None:
         for number, handler in usual.items():
@@ -183,28 +195,25 @@ def _interruptible(collector: Collector) -> Iterator[None]:
         restore()
 
 
-def _show_first_request(ledger: Connection, jobs: Sequence[Job]) -> None:
+def _show_first_request(jobs: Sequence[ModelJob]) -> None:
     shown = []
     for job in jobs:
-        first = None
-        for trial in every("trials", ledger.trials, job.run, state="open", limit=50):
-            if first is None or not trial["attempts"]:
-                first = trial
-            if not trial["attempts"]:
-                break
+        untried = (trial for trial in job.trials("open") if not trial["attempts"])
+        first = next(chain(untried, job.trials("open")), None)
         shown.append(
             {
                 "run": job.run,
                 "settings": job.settings,
                 "trial": first and first["trial"],
-                "request": job.request(first) if first else None,
+                "request": job.answerer.request(first) if first else None,
             }
         )
     say_json({"runs": shown})
     note("This was a dry run: nothing was sent or recorded.")
 
 
-def _summary(job: Job) -> JsonObject:
+def _summary(job: ModelJob) -> JsonObject:
+    """A run's part of the `--json` output."""
     counts = job.view["status_counts"]
     return {
         "run": job.run,
@@ -216,13 +225,13 @@ def _summary(job: Job) -> JsonObject:
         "status_counts": counts,
         "left": job.left,
         "recorded": job.recorded,
-        "failed_attempts": job.failures,
+        "failed_attempts": job.failed_attempts,
         "receipts": str(job.spool.receipts),
         "kept": list(map(str, job.kept)),
     }
 
 
-def _show(job: Job) -> None:
+def _show(job: ModelJob) -> None:
     counts, planned = job.view["status_counts"], job.view["planned_trials"]
     control = " (a synthetic control)" if job.synthetic else ""
     ended = "all" if job.finished else f"{planned - job.left:,} of"
@@ -241,9 +250,6 @@ def _explain(collector: Collector) -> int:
     unfinished = not all(job.finished for job in jobs)
     if collector.stopped and (unfinished or error):
         note(f"Stopped: {collector.stopped}.")
-    if collector.undelivered:
-        waiting = counted(collector.undelivered, "response waits", "responses wait")
-        note(f"{waiting} in the spool, and will be delivered first on the next try.")
     if refused := sum(job.refused for job in jobs):
         note(f"The ledger refused {counted(refused, 'response')}, kept on disk as said above.")
     if unfinished and not isinstance(error, Refused):
@@ -258,8 +264,8 @@ def _explain(collector: Collector) -> int:
     return _UNFINISHED if unfinished else 0
 
 
-def _score(ledger: Connection, job: Job, as_json: bool) -> JsonObject:
-    """Another collector with --score may get there first."""
+def _score(ledger: Connection, job: Job, as_json: bool) -> Keys:
+    """Seal and score a run, unless another collector got there first, and show its report."""
     from .show_report import show
 
     for step in (ledger.seal, lambda run: ledger.score(run, trials=False)):
@@ -275,13 +281,100 @@ def _score(ledger: Connection, job: Job, as_json: bool) -> JsonObject:
     return report
 
 
-def _advise(jobs: Sequence[Job], place: Place, vkey: str | None) -> None:
+def _advise(jobs: Sequence[ModelJob], place: Place, vkey: str | None) -> None:
     if vkey:
         note()
         advise("Next, verify it", place, "verify", "--key", vkey)
     for job in () if vkey else jobs:
-        if job.operator and job.view["protocol"] == REVIEW:
+        if job.operator and protocol_of(job.view).is_blind:
             advise("Next, for a review that was built", place, "blind", "finish", job.run)
             advise("For one that was exported", place, "blind", "review", "RESULTS", "REVIEW")
         elif job.operator:
             advise("Next, seal and score it", place, "score", job.run, "--seal")
+
+
+class Teller(Watcher):
+    """Prints what a collector has to say."""
+
+    def tell(self, line: str) -> None:
+        note(line)
+
+
+class Meter(Teller, AbstractContextManager["Meter"]):
+    """Shows a collection's progress: a bar on a terminal, and otherwise a line now and then."""
+
+    def __init__(self) -> None:
+        self._bar = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(bar_width=20),
+            TextColumn("{task.fields[counts]}", markup=False),
+            console=console(stderr=True),
+            transient=True,
+            redirect_stdout=False,
+        )
+        self._began = self._noted = 0.0
+        self._left_at_first: int | None = None
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar.tasks:
+            self._bar.stop()
+
+    def tick(self, jobs: Sequence[Job]) -> None:
+        now, left = time.monotonic(), sum(job.left for job in jobs)
+        if self._left_at_first is None:
+            self._left_at_first, self._began, self._noted = left, now, now
+            for job in jobs if sys.stderr.isatty() else ():
+                self._bar.add_task(job.run, counts="")
+                self._bar.start()
+        to_go = ""
+        if (done := self._left_at_first - left) > 0:
+            minutes, seconds = divmod(round((now - self._began) * left / done), 60)
+            to_go = f"  {minutes // 60}:{minutes % 60:02}:{seconds:02} left"
+        for task, job in zip(self._bar.task_ids, jobs, strict=False):
+            total, counts = job.view["planned_trials"], _counts(job) + to_go
+            self._bar.update(task, total=total, completed=total - job.left, counts=counts)
+        if not self._bar.tasks and now >= self._noted + LINE_SECONDS:
+            self._noted = now
+            for job in jobs:
+                note(f"{job.run}: {_counts(job)}{to_go}")
+
+
+def _counts(job: Job) -> str:
+    planned, counts = job.view["planned_trials"], job.view["status_counts"]
+    return (
+        f"{planned - job.left:,}/{planned:,}  {counts['valid']:,} valid, "
+        f"{counts['invalid']:,} invalid, {job.missing:,} missing"
+    )
+
+
+@click.command()
+@click.argument("run")
+@click.argument("file", type=click.Path(path_type=Path))
+@settings_options
+@place_options
+@json_option
+def batch(run: str, file: Path, settings: JsonObject, place: Place, as_json: bool) -> None:
+    """Write the unanswered trials of RUN to FILE, for OpenAI's or Anthropic's batch API.
+
+    Nothing is sent or recorded. Submit the file with the vendor's own client, and give the
+    results to `import`. Past the vendor's size limits, further files are numbered from 2.
+
+    \b
+    evidence-ledger batch pilot-1 requests.jsonl --provider openai --model MODEL
+    """
+    from ..collect.batches import write_requests
+
+    with place.open() as ledger:
+        written = write_requests(ledger, run, file, settings)
+    if as_json:
+        files = [{"file": str(path), "requests": count} for path, count in written.files.items()]
+        say_json({"run": run, "settings": written.settings, "files": files})
+    else:
+        for path, count in written.files.items():
+            say(f"Wrote {counted(count, 'request')} for {written.settings['provider']} to {path}.")
+    if written.unfrozen:
+        note(
+            f"The plan does not freeze {', '.join(written.unfrozen)}, so the ledger will know only "
+            "the model that each reply names. To freeze settings, give them to plan."
+        )
+    advise("When the batch has ended, record its results", place, "import", run, "FILE")

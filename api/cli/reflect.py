@@ -3,34 +3,29 @@
 import functools
 import sys
 import tempfile
-from collections.abc import Callable
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from evidence_ledger.records.errors import Refused
 
+from ..files.suite_folder import read_suite
+from ..reflect import benchmark, corpus
+from ..reflect.arms import PROXIES, Arms, Briefing, Choice
+from ..render.wording import counted
+from .collect import Meter
 from .options import Command, Place, json_option, place_options
-from .output import console, note, say, say_json
-from .reflect_search import search
-from .reflect_serve import export, serve
-from .wording import advise, clipped, counted
-
-if TYPE_CHECKING:
-    from evidence_ledger.records.suites import Suite
-
-    from ..client.connection import Connection
-    from ..reflect.arms import Arms
-    from ..reflect.loading import Briefing, Choice
+from .output import advise, note, say, say_json
+from .reflect_app import export, search, serve
 
 _ADAPTERS = (
-    "mock, mock-idle, reference, reference-ablation, openai, transformers, or your own "
-    "module:factory, importable from the current directory."
+    "What answers: mock, mock-idle, reference, reference-ablation, openai, transformers, or "
+    "module:factory from the current directory."
 )
-_ERRORS_SHOWN = 5
 
 
 @click.group(commands=[serve, search, export])
@@ -38,25 +33,27 @@ def reflect() -> None:
     """The reflection benchmark: does a model's stated reasoning govern what it does?"""
 
 
-def adapter_options(default: str | None = None) -> Callable[[Command], Command]:
+def _adapter_options(default: str | None = None) -> Callable[[Command], Command]:
     """Add the options that name adapters, and pass them on as `full` and `ablation`."""
     presence: dict[str, Any] = {"default": default} if default else {"required": True}
 
     def add(command: Command) -> Command:
         @click.option("--adapter", metavar="ADAPTER", help=_ADAPTERS, show_default=True, **presence)
-        @click.option("--model", metavar="NAME", help="The model of openai or transformers.")
+        @click.option("--model", metavar="NAME", help="The model, for openai or transformers.")
         @click.option(
-            "--ablation", metavar="ADAPTER", help="A second arm, for the gap and the lift."
+            "--ablation", metavar="ADAPTER", help="A second adapter, to compare with the first."
         )
-        @click.option("--ablation-model", metavar="NAME", help="Its model, if not the same.")
+        @click.option(
+            "--ablation-model", metavar="NAME", help="The ablation's model, if it differs."
+        )
         @click.option(
             "--seed",
             type=click.IntRange(0, 2**32 - 1),
             default=0,
             metavar="N",
-            help="What the reference pair is trained from. [default: 0]",
+            help="The training seed of the reference adapters. [default: 0]",
         )
-        @click.option("--base-url", metavar="URL", help="An OpenAI-compatible server.")
+        @click.option("--base-url", metavar="URL", help="The model's server, for openai.")
         @click.option(
             "--samples",
             type=click.IntRange(1, 1000),
@@ -75,7 +72,6 @@ def adapter_options(default: str | None = None) -> Callable[[Command], Command]:
             samples: int,
             **others: Any,
         ) -> Any:
-            from ..reflect.loading import PROXIES, Choice
 
             if ablation_model and not ablation:
                 raise click.UsageError("--ablation-model needs --ablation.")
@@ -90,26 +86,26 @@ def adapter_options(default: str | None = None) -> Callable[[Command], Command]:
 
 
 @reflect.command()
-@adapter_options(default="mock")
+@_adapter_options(default="mock")
 @json_option
-def smoke(full: "Choice", ablation: "Choice | None", as_json: bool) -> None:
-    """Score governance on 24 probes, in a temporary ledger. It needs no key."""
+def smoke(full: Choice, ablation: Choice | None, as_json: bool) -> None:
+    """Score an adapter's governance on 24 probes, in a temporary ledger."""
     from evidence_ledger.service.ledger import Ledger
 
-    from ..reflect import corpus, runs
     from . import show_reflection
 
     suite = corpus.smoke_suite()
-    arms = _load(full, ablation, runs.briefing_for(suite))
-    with tempfile.TemporaryDirectory() as folder, Ledger.create(Path(folder, "ledger")) as ledger:
-        runs.plan(ledger, suite, "smoke", arms)
-        _collect(ledger, "smoke", arms)
-        ledger.seal("smoke")
-        report = ledger.score("smoke")
+    arms = _load(full, ablation, benchmark.briefing_for(suite))
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Ledger.create(Path(folder, "ledger")) as ledger,
+        _watched() as meter,
+    ):
+        report = benchmark.run_once(ledger, suite, "smoke", arms, meter)
     if as_json:
         say_json(report)
         return
-    show_reflection.show_smoke(report)
+    show_reflection.show_smoke(dict(report))
     words = "reflect", "run", corpus.NAME, "--adapter", "mock", "--run", "NAME", "--ledger", "DIR"
     note()
     advise("For all six tracks, in a ledger that is kept", None, *words)
@@ -119,8 +115,7 @@ def smoke(full: "Choice", ablation: "Choice | None", as_json: bool) -> None:
 @click.argument("folder", type=click.Path(path_type=Path), metavar="DIR")
 @json_option
 def write_corpus(folder: Path, as_json: bool) -> None:
-    """Write the shipped corpus into the new folder DIR. Its Φ is synthetic."""
-    from ..reflect import corpus
+    """Write the shipped corpus, whose Φ is synthetic, into the new folder DIR."""
 
     cases = corpus.write(folder)
     if as_json:
@@ -132,19 +127,21 @@ def write_corpus(folder: Path, as_json: bool) -> None:
 @reflect.command("run")
 @click.argument("source", metavar="SUITE")
 @click.option("--run", required=True, metavar="NAME", help="A name that no other run has.")
-@adapter_options()
+@_adapter_options()
 @click.option("--candidate", metavar="LABEL", help="What is tested. [default: the adapter]")
 @click.option("--repetitions", type=int, default=1, metavar="N", help="Trials of each case.")
 @click.option("--split", metavar="NAME", help="Plan only the cases of this split.")
-@click.option("--actions", metavar="A,B", help="For shipped adapters, if the suite lists none.")
+@click.option(
+    "--actions", metavar="A,B", help="The actions to choose from, if the suite lists none."
+)
 @click.option("--plan-only", is_flag=True, help="Freeze the plan, and leave it to a collector.")
 @place_options
 @json_option
 def run_(
     source: str,
     run: str,
-    full: "Choice",
-    ablation: "Choice | None",
+    full: Choice,
+    ablation: Choice | None,
     actions: str | None,
     plan_only: bool,
     place: Place,
@@ -156,18 +153,17 @@ def run_(
     SUITE is a folder, or `builtin` for the shipped corpus. If the run was interrupted, the same
     command goes on with it.
     """
-    from ..reflect import runs
     from .show_report import show
 
-    suite = _read(source)
+    suite = corpus.suite() if source == corpus.NAME else read_suite(source)
     listed = dict.fromkeys(filter(None, map(str.strip, (actions or "").split(","))))
-    briefing = runs.briefing_for(suite, list(listed))
+    briefing = benchmark.briefing_for(suite, list(listed))
     for choice in filter(None, (full, ablation)):
-        runs.require_suited(suite, briefing, choice)
+        benchmark.require_suited(suite, briefing, choice)
     with place.open() as ledger:
-        resumed = runs.unfinished(ledger, run)
+        resumed = benchmark.unfinished(ledger, run)
         arms = _load(full, ablation, briefing)
-        view = runs.plan(ledger, suite, run, arms, **terms)
+        view = benchmark.plan(ledger, suite, run, arms, **terms)
         done = "Going on with" if resumed else "Planned"
         note(f'{done} run "{run}": {counted(view["planned_trials"], "trial")}.')
         if plan_only:
@@ -177,7 +173,8 @@ def run_(
             return
         if view["state"] == "open":
             try:
-                claimed = _collect(ledger, run, arms)
+                with _watched() as meter:
+                    claimed = benchmark.collect(ledger, run, arms, meter)
             except KeyboardInterrupt:
                 note(f'Run "{run}" is still open. The same command goes on with it.')
                 raise
@@ -194,17 +191,15 @@ def run_(
 
 @reflect.command("collect")
 @click.argument("run")
-@adapter_options()
+@_adapter_options()
 @place_options
 @json_option
-def collect_(
-    run: str, full: "Choice", ablation: "Choice | None", place: Place, as_json: bool
-) -> None:
-    """Answer the open trials of RUN. A collector's token is enough."""
-    from ..reflect import runs
+def collect_(run: str, full: Choice, ablation: Choice | None, place: Place, as_json: bool) -> None:
+    """Answer the open trials of RUN, with no more than a collector's token."""
 
-    with place.open() as ledger:
-        _collect(ledger, run, _load(full, ablation, runs.briefing_of(ledger, run)))
+    with place.open() as ledger, _watched() as meter:
+        arms = Arms.load(full, ablation, benchmark.briefing_of(ledger, run))
+        benchmark.collect(ledger, run, arms, meter)
         view = ledger.run(run)
     if as_json:
         say_json(view)
@@ -214,37 +209,13 @@ def collect_(
     advise("Next, as the operator", place, "score", run, "--seal")
 
 
-def _read(source: str) -> "Suite":
-    from ..files.suite_folder import read_suite
-    from ..reflect import corpus
-
-    return corpus.suite() if source == corpus.NAME else read_suite(source)
-
-
-def _load(full: "Choice", ablation: "Choice | None", briefing: "Briefing") -> "Arms":
-    from ..reflect.arms import Arms
-
-    # An adapter's own prints must not get into the report, which may be JSON.
-    with redirect_stdout(sys.stderr):
+def _load(full: Choice, ablation: Choice | None, briefing: Briefing) -> Arms:
+    with _watched():
         return Arms.load(full, ablation, briefing)
 
 
-def _collect(ledger: "Connection", run: str, arms: "Arms") -> int:
-    """Returns how many trials another collector holds."""
-    from rich.progress import MofNCompleteColumn, Progress
-
-    from ..reflect.collector import collect
-
-    columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    bar = Progress(*columns, console=console(True), transient=True, disable=not sys.stderr.isatty())
-    task = bar.add_task("Trials", total=None)
-    with redirect_stdout(sys.stderr), bar:
-        ended = collect(
-            ledger, run, arms, lambda p: bar.update(task, total=p.total, completed=p.done)
-        )
-    errors = sorted(ended.errors.items(), key=lambda item: -item[1])
-    for error, count in errors[:_ERRORS_SHOWN]:
-        note(f"{counted(count, 'trial')} missing: {clipped(error, 300)}")
-    if len(errors) > _ERRORS_SHOWN:
-        note(f"And {counted(len(errors) - _ERRORS_SHOWN, 'other error')}.")
-    return ended.claimed
+@contextmanager
+def _watched() -> Iterator[Meter]:
+    """Show progress, and keep an adapter's own prints out of the report, which may be JSON."""
+    with redirect_stdout(sys.stderr), Meter() as meter:
+        yield meter

@@ -11,18 +11,23 @@ from evidence_ledger.records.errors import InvalidInput, quoted
 from evidence_ledger.records.strict_json import Json, JsonObject
 
 from ..collect import secrecy
-from ..collect.settings import check
+from ..collect.provider import CONSTANT, provider_names, unknown_provider
+from ..collect.run_settings import check
 from .options import Command
 
 _FLAGS = {
-    "provider": (str, "NAME", "openai, anthropic, command, transformers or constant:LABEL."),
+    "provider": (
+        str,
+        "NAME",
+        "Who answers: openai, anthropic, command, transformers or constant:LABEL.",
+    ),
     "model": (str, "NAME", "The model, as the provider names it."),
     "base_url": (str, "URL", "The model's server, as in http://127.0.0.1:8000/v1."),
     "temperature": (float, "X", "The sampling temperature."),
     "max_tokens": (int, "N", "The most tokens in a reply."),
     "top_p": (float, "X", "The share of probability to sample from."),
     "seed": (int, "N", "The sampling seed."),
-    "command": (str, "TEXT", "The program and arguments of the command provider."),
+    "command": (str, "TEXT", "The program, with its arguments, that answers each trial."),
 }
 _BARE_WORD = re.compile(r"(?!(?:True|False|None|NaN|Infinity)$)[A-Za-z][\w./:-]*")
 
@@ -98,13 +103,11 @@ def _pair(pair: str) -> tuple[str, Json]:
 
 
 def _refuse_misspelling(provider: str) -> None:
-    """A plan is for good. An unfamiliar name passes: the collector may have that provider."""
+    """Refuse a near miss of a provider's name. A wholly new one may be installed elsewhere."""
     from difflib import get_close_matches
 
-    from ..collect import registry
-
-    name, known = registry.family(provider), registry.names()
+    name, known = provider.partition(":")[0], provider_names()
     if name not in known and get_close_matches(name.lower(), known, cutoff=0.8):
-        raise registry.unknown(provider)
-    if name == registry.CONSTANT and not provider.partition(":")[2]:
+        raise unknown_provider(provider)
+    if name == CONSTANT and not provider.partition(":")[2]:
         raise click.UsageError("Name the control's label, as in --provider constant:permit.")

@@ -1,4 +1,4 @@
-"""Asking models for a run's responses. The names below are all that a provider needs."""
+"""Collecting a run's responses. The names below are all that a provider needs."""
 
 from .provider import Access, Failure, Provider, Question, Reply
 

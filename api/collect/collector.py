@@ -1,12 +1,17 @@
-"""Collecting runs. One thread claims, delivers and decides; each call to a model has its own."""
+"""The collection loop: claim a trial, have it answered, spool the response, and record it.
+
+One thread claims, delivers and decides. Calls run in threads of their own, and only spool.
+"""
 
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain, count, zip_longest
+from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Self
 
@@ -14,139 +19,168 @@ from evidence_ledger.records.errors import LedgerError, Refused, Unavailable
 from evidence_ledger.records.runs import Cause, Submission
 from evidence_ledger.records.views import TrialView
 
-from ..client.connection import Connection
-from . import secrecy
-from .calls import Call
-from .courier import Courier
-from .jobs import Job
+from ..render.wording import counted
+from .job import Job, Patience, TrialFault
 from .pacing import Pace, back_off, call_seconds
 from .provider import Failure
 
 _TICK_SECONDS = 0.1
 _RECOUNT_SECONDS = 5
 _SHOWN_CHARACTERS = 400
-Task = tuple[Job, TrialView]
+_Task = tuple[Job, TrialView]
+
+
+class Watcher:
+    """Follows a collection. This one ignores it."""
+
+    def tell(self, line: str) -> None:
+        """Something happened that is worth a line."""
+
+    def tick(self, jobs: Sequence[Job]) -> None:
+        """The counts may have moved."""
+
+
+@dataclass(eq=False, slots=True)
+class _Call:
+    """One attempt at a trial, and what came of it."""
+
+    job: Job
+    trial: TrialView
+    attempt: int
+    began: float
+    outcome: Submission | Failure | None = None
+    file: Path | None = None
+    """The response in the spool."""
+    trouble: str | None = None
+    """What went wrong on this side. It is shown, but not recorded: it might quote a secret."""
+
+    def make(self, answer: Callable[[], Submission], ended: "SimpleQueue[_Call]") -> None:
+        try:
+            submission = answer()._replace(trial=self.trial["trial"], attempt=self.attempt)
+        except Failure as failure:
+            failure.cause = failure.cause if failure.cause in tuple(Cause) else Cause.PROVIDER_ERROR
+            self.outcome = failure
+        except BaseException as error:
+            if self.job.answerer.in_place and isinstance(error, KeyboardInterrupt):
+                self.job.fail(self.trial["trial"], self.attempt, Failure(Cause.INTERRUPTED, ""))
+                raise
+            name = type(error).__name__
+            self.outcome = Failure(Cause.CAPTURE_FAILURE, f"The provider raised {name}.")
+            self.trouble = f"the provider raised {name}: {error}"
+        else:
+            self.outcome = submission
+            try:
+                self.file = self.job.spool.save(submission)
+            except OSError as error:
+                self.trouble = f"the spool cannot be written ({error})"
+        ended.put(self)
 
 
 class Collector:
-    """In a `with` block: `recover`, `prepare`, `collect`. `stopped` says why it left off."""
+    """Collects jobs, which take turns. In a `with` block, call `recover` and then `collect`."""
 
-    def __init__(
-        self,
-        ledger: Connection,
-        jobs: Sequence[Job],
-        pace: Pace,
-        tell: Callable[[str], None] = lambda _: None,
-        tick: Callable[[], None] = lambda: None,
-    ) -> None:
-        """`tell` gets what is worth a line. `tick` is called whenever the counts may have moved."""
+    def __init__(self, jobs: Sequence[Job], pace: Pace, watcher: Watcher) -> None:
         self.jobs = jobs
         self.stopped: str | None = None
+        """Why it left off, if it did."""
         self.error: LedgerError | OSError | None = None
+        """The error that stopped it, if one did."""
         self.interruptions = 0
         """Raised from outside. At 1 no call starts, and at 2 those under way are given up."""
-        self.undelivered = 0
         self._pace = pace
-        self._tell = tell
-        self._tick = tick
-        self._courier = Courier(ledger, pace.wait, tell, lambda: self.interruptions > 0)
-        self._providers = {id(job.provider): job.provider for job in jobs}
-        self._calls: set[Call] = set()
+        self._watcher = watcher
+        self._unclosed = {id(job.health): job.answerer for job in jobs}
+        self._calls: set[_Call] = set()
         self._threads: list[threading.Thread] = []
-        self._ended: SimpleQueue[Call] = SimpleQueue()
-        self._turned_away: deque[Task] = deque()
+        self._ended: SimpleQueue[_Call] = SimpleQueue()
+        self._next_again: deque[_Task] = deque()
         self._started = 0
         self._next_start = 0.0
         self._counted = time.monotonic()
 
     def __enter__(self) -> Self:
         for job in self.jobs:
+            job.patience = Patience(self._pace.wait, self._watcher.tell, self._is_interrupted)
             job.spool.open()
         return self
 
     def __exit__(self, *_: object) -> None:
+        if waiting := sum(job.spool.waiting() for job in self.jobs):
+            words = counted(waiting, "response waits", "responses wait")
+            self._watcher.tell(
+                f"{words} in the spool, and will be delivered first on the next try."
+            )
         for job in self.jobs:
-            self.undelivered += job.spool.waiting()
             job.spool.close(claims_left=bool(job.claims), finished=job.finished)
-        self._close_providers()
+        self._close_answerers()
 
     def recover(self) -> None:
-        """Deliver what earlier collectors left in the spool."""
-        for job in self.jobs:
-            self._courier.recover(job)
-            self._courier.take_stock(job)
+        """Deliver what earlier collectors left in the spool, and see what is left to do."""
+        for job in self._unfinished():
+            job.recover()
+            job.take_stock()
 
     def prepare(self) -> None:
-        for job in self._unfinished():
-            try:
-                job.provider.prepare()
-            except Failure as failure:
-                self._stop(f"{failure.detail.rstrip('.')}. No attempt was spent")
-                return
-            if job.provider.access.base_url:
-                job.spool.remember_server(secrecy.public_url(job.provider.access.base_url))
+        """Get the answerers ready, or stop before any attempt is spent."""
+        try:
+            for job in self._unfinished():
+                job.prepare()
+        except Failure as failure:
+            self._stop(f"{failure.detail.rstrip('.')}. No attempt was spent")
 
     def collect(self) -> None:
+        """Answer trials until all have ended, or there is a reason to stop."""
         self._guarded(self._go_round)
         self._finish_calls()
-        if self.error is None:
-            for job in self.jobs:
-                self._guarded(partial(self._courier.take_stock, job))
-        self._tick()
+        for job in () if self.error else self.jobs:
+            self._guarded(job.take_stock)
+        self._watcher.tick(self.jobs)
 
     def _go_round(self) -> None:
-        """Untried trials come first, so that an outage does not spend all attempts of a few."""
-        taken_on = self._unfinished()
-        self._work_through(self._untried)
+        """Make passes over the trials: untried ones first, lest an outage spend a few entirely."""
+        taken_on, one_pass = self._unfinished(), self._pace.one_pass
+        self._work_through(_unanswered if one_pass else _untried)
         idle = 0
         for round_ in count(1):
-            for job in self._unfinished() if self._going else ():
-                self._courier.recover(job)
-                self._courier.take_stock(job)
+            if self._going:
+                self.recover()
             for job in taken_on:
                 if job.missing and (state := job.view["state"]) != "open":
                     message = f'Run "{job.run}" was {state} while it was being collected.'
                     raise Refused(f"run_{state}", message)
-            if not (self._going and self._unfinished()):
+            if one_pass or not (self._going and self._unfinished()):
                 return
             if idle == 1:
-                self._tell("Waiting for the trials that another collector has claimed.")
-            if idle or any(job.failed_trials for job in self.jobs):
+                self._watcher.tell("Waiting for the trials that another collector has claimed.")
+            if idle or any(job.failed for job in self.jobs):
                 self._pass_time(min(2, back_off(idle) / 2) if idle else back_off(round_))
-            idle = 0 if self._work_through(self._unanswered) else idle + 1
-
-    def _untried(self, job: Job) -> Iterable[TrialView]:
-        return (trial for trial in self._courier.trials(job, "open") if not trial["attempts"])
-
-    def _unanswered(self, job: Job) -> Iterable[TrialView]:
-        """The claims are listed while no call is under way, so none is a live one of ours."""
-        return chain(list(self._courier.trials(job, "claimed")), self._courier.trials(job, "open"))
+            idle = 0 if self._work_through(_unanswered) else idle + 1
 
     def _work_through(self, trials_of: Callable[[Job], Iterable[TrialView]]) -> bool:
-        """Whether any call was made."""
+        """Make one pass over these trials, and return whether any was claimed."""
         tasks = _interleaved([(job, trials_of(job)) for job in self._unfinished()])
         called, task = False, None
         while self._going:
             task = task or next(tasks, None)
-            upcoming = self._turned_away[0] if self._turned_away else task
+            upcoming = self._next_again[0] if self._next_again else task
             if upcoming is None and not self._calls:
                 break
             delay = self._delay(upcoming[0]) if upcoming else _TICK_SECONDS
             if self._settle_ended(delay) or delay or upcoming is None:
                 continue
             if self._is_ready(upcoming[0]):
-                if self._turned_away:
-                    self._turned_away.popleft()
+                if self._next_again:
+                    self._next_again.popleft()
                 else:
                     task = None
                 called = self._start(*upcoming) or called
         return called
 
     def _delay(self, job: Job) -> float:
-        """While a provider is failing, it gets one call at a time."""
-        alone = job.health.setbacks or not job.provider.parallel
+        """Seconds before the job's next call may start. A failing answerer gets one at a time."""
+        alone = job.health.setbacks or not job.answerer.parallel
         if len(self._calls) >= self._pace.concurrency or (
-            alone and any(call.job.provider is job.provider for call in self._calls)
+            alone and any(call.job.health is job.health for call in self._calls)
         ):
             return _TICK_SECONDS
         if self._pace.limit is not None and self._started >= self._pace.limit:
@@ -157,105 +191,107 @@ class Collector:
         return min(_TICK_SECONDS, max(0, pause))
 
     def _is_ready(self, job: Job) -> bool:
-        """A server that has gone away costs no more attempts."""
+        """Prepare a failing answerer again, so that a server that is gone costs no attempt."""
         began = time.monotonic()
         try:
             if job.health.setbacks:
-                job.provider.prepare()
+                job.answerer.prepare()
         except Failure as failure:
-            self._tell(_shown(failure))
-            self._suffer(job, failure, began, again=False)
+            self._watcher.tell(_shown(failure))
+            self._suffer(job, failure, began)
             return False
         return True
 
     def _start(self, job: Job, trial: TrialView) -> bool:
+        """Claim a trial and start its call. Return whether it could be claimed."""
         if job.finished:
             return False
-        request = job.request(trial)
-        claimed = self._courier.claim(job, trial)
+        answer = job.answerer.call_for(trial)
+        claimed = job.claim(trial)
         if claimed is None:
             return False
         (attempt, began), now = claimed, time.monotonic()
         allowed = call_seconds(job.view["plan"]["timeout_seconds"]) - (now - began)
-        call = Call(job, trial, attempt["attempt"], request, now, min(job.timeout, allowed))
         if allowed <= 0:
-            late = Failure(Cause.INTERRUPTED.value, "The claim had all but lapsed when it arrived.")
-            self._courier.fail(job, trial["trial"], call.attempt, late)
+            late = Failure(Cause.INTERRUPTED, "The claim had all but lapsed when it arrived.")
+            job.fail(trial["trial"], attempt, late)
             return True
         self._started += 1
         self._next_start = now + 60 / self._pace.rate if self._pace.rate else 0
-        self._calls.add(call)
-
-        def make() -> None:
-            call.make()
-            self._ended.put(call)
-
-        thread = threading.Thread(target=make, daemon=True)
-        self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
-        thread.start()
+        self._calls.add(call := _Call(job, trial, attempt, now))
+        make = partial(call.make, partial(answer, min(job.timeout, allowed)), self._ended)
+        if job.answerer.in_place:
+            make()
+        else:
+            thread = threading.Thread(target=make, daemon=True)
+            self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
+            thread.start()
         return True
 
-    def _settle_ended(self, patience: float) -> bool:
-        """Deal with one call that has ended, if one does within `patience` seconds."""
+    def _settle_ended(self, seconds: float) -> bool:
+        """Record the outcome of one call, if one ends within these seconds."""
         if time.monotonic() > self._counted + _RECOUNT_SECONDS and self.error is None:
             for job in self.jobs:
-                self._courier.count(job)
+                job.count()
             self._counted = time.monotonic()
-        self._tick()
+        self._watcher.tick(self.jobs)
         try:
-            call = self._ended.get(timeout=patience)
+            call = self._ended.get(timeout=seconds)
         except Empty:
             return False
         self._calls.remove(call)
         if call.trouble:
             self._stop(call.trouble)
-        if isinstance(self.error, Unavailable) and call.file:
-            return True
-        if isinstance(call.outcome, Submission):
+        ledger_is_away = isinstance(self.error, Unavailable)
+        if isinstance(call.outcome, Submission) and not (ledger_is_away and call.file):
             call.job.health.recover()
-            self._courier.deliver(call.job, call.outcome, call.file)
-        elif call.outcome and not isinstance(self.error, Unavailable):
+            call.job.deliver(call.outcome, call.file)
+        elif isinstance(call.outcome, Failure) and not ledger_is_away:
             self._record_failure(call, call.outcome)
         return True
 
-    def _record_failure(self, call: Call, failure: Failure) -> None:
-        job, trial = call.job, call.trial["trial"]
-        job.failures += 1
-        self._tell(f"{job.run} {trial}, attempt {call.attempt}: {failure.cause}. {_shown(failure)}")
-        self._suffer(job, failure, call.began, again=trial in job.failed_trials)
-        if failure.cause == Cause.RATE_LIMITED:
-            self._started -= 1
-            self._turned_away.append((job, call.trial | {"state": "open"}))
-        else:
-            job.failed_trials.add(trial)
-        self._courier.fail(job, trial, call.attempt, failure)
+    def _record_failure(self, call: _Call, failure: Failure) -> None:
+        """Record a failed call, and decide when its trial is tried again."""
+        job, trial, one_pass = call.job, call.trial["trial"], self._pace.one_pass
+        earlier = job.failed.get(trial)
+        job.failed_attempts += 1
+        if not isinstance(failure, TrialFault):
+            line = f"{job.run} {trial}, attempt {call.attempt}: {failure.cause}. {_shown(failure)}"
+            self._watcher.tell(line)
+        left = job.fail(trial, call.attempt, failure)
+        limited = failure.cause == Cause.RATE_LIMITED
+        self._started -= limited
+        if at_once := limited or bool(one_pass and failure.transient and left):
+            self._next_again.append((job, call.trial | {"state": "open"}))
+        if not isinstance(failure, TrialFault):
+            again = not one_pass and earlier is not None and earlier.cause != Cause.RATE_LIMITED
+            self._suffer(job, failure, call.began, again=again, counts=not at_once)
 
-    def _suffer(self, job: Job, failure: Failure, began: float, again: bool) -> None:
-        now = time.monotonic()
-        if why := job.health.suffer(failure, self._pace, began=began, now=now, again=again):
+    def _suffer(self, job: Job, failure: Failure, began: float, **how: bool) -> None:
+        if why := job.health.suffer(failure, self._pace, began=began, now=time.monotonic(), **how):
             self._stop(f"{why}. {_shown(failure).rstrip('.')}")
 
     def _finish_calls(self) -> None:
-        """The calls under way have been paid for, so they are waited for."""
+        """Wait for the calls under way, since they are paid for, unless told twice to stop."""
         if self._calls and self.interruptions < 2:
-            self._tell(
+            self._watcher.tell(
                 f"Stopping when the calls under way ({len(self._calls)}) have ended. "
                 f"To give them up, press Ctrl-C {'again' if self.interruptions else 'twice'}."
             )
         while self._calls and (self.interruptions < 2 or not self._ended.empty()):
             self._guarded(lambda: self._settle_ended(_TICK_SECONDS))
-        self._close_providers()
+        self._close_answerers()
         for call in self._calls:
             with suppress(LedgerError):
-                given_up = Failure(Cause.INTERRUPTED.value, "The collector was told to stop.")
-                self._courier.fail(call.job, call.trial["trial"], call.attempt, given_up)
+                given_up = Failure(Cause.INTERRUPTED, "The collector was told to stop.")
+                call.job.fail(call.trial["trial"], call.attempt, given_up)
         deadline = time.monotonic() + 2
         for thread in self._threads:
             thread.join(max(0, deadline - time.monotonic()))
 
-    def _close_providers(self) -> None:
-        while self._providers:
-            self._providers.popitem()[1].close()
+    def _close_answerers(self) -> None:
+        while self._unclosed:
+            self._unclosed.popitem()[1].close()
 
     def _guarded(self, step: Callable[[], object]) -> None:
         try:
@@ -272,6 +308,9 @@ class Collector:
     def _stop(self, why: str) -> None:
         self.stopped = self.stopped or why
 
+    def _is_interrupted(self) -> bool:
+        return self.interruptions > 0
+
     @property
     def _going(self) -> bool:
         return self.stopped is None and not self.interruptions
@@ -280,12 +319,36 @@ class Collector:
         return [job for job in self.jobs if not job.finished]
 
 
-def _interleaved(queues: Sequence[tuple[Job, Iterable[TrialView]]]) -> Iterator[Task]:
+def collect(job: Job, pace: Pace, watcher: Watcher) -> str | None:
+    """Collect one job, and return why it left off, if it did. The ledger's errors are raised."""
+    with Collector([job], pace, watcher) as collector:
+        collector.recover()
+        collector.prepare()
+        collector.collect()
+    if collector.error:
+        raise collector.error
+    return collector.stopped
+
+
+def _untried(job: Job) -> Iterable[TrialView]:
+    return (trial for trial in job.trials("open") if not trial["attempts"])
+
+
+def _unanswered(job: Job) -> Iterable[TrialView]:
+    """Claimed and open trials. The claims are listed first, while none is a live one of ours."""
+    return chain(list(job.trials("claimed")), job.trials("open"))
+
+
+def _interleaved(queues: Sequence[tuple[Job, Iterable[TrialView]]]) -> Iterator[_Task]:
+    """A trial of each job in turn."""
     for turn in zip_longest(*(trials for _, trials in queues)):
-        yield from ((job, trial) for (job, _), trial in zip(queues, turn, strict=True) if trial)
+        for (job, _), trial in zip(queues, turn, strict=True):
+            if trial and job.only in (None, trial["trial"]):
+                yield job, trial
 
 
 def _shown(failure: Failure) -> str:
+    """A failure's detail as one short line."""
     line = " ".join(failure.detail.split())
     if len(line) <= _SHOWN_CHARACTERS:
         return line

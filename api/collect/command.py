@@ -143,7 +143,7 @@ def _end_group(process: subprocess.Popen[bytes]) -> None:
 
 
 def _arguments(command: str) -> list[str]:
-    """The program runs elsewhere, so it and the files that it is given get their whole paths."""
+    """A command's words, with whole paths for files, since it runs in another directory."""
     try:
         program, *words = shlex.split(command)
     except ValueError as error:

@@ -1,4 +1,4 @@
-"""One HTTP call to a model's server: bounded in time and size, with its failure classified."""
+"""The providers that call a server, `openai` and `anthropic`, and the HTTP call they share."""
 
 import json
 import math
@@ -6,12 +6,13 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Callable, Mapping
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
 from email.utils import parsedate_to_datetime
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 import requests
@@ -20,15 +21,18 @@ import urllib3
 from evidence_ledger.records import limits
 from evidence_ledger.records.errors import InvalidInput
 from evidence_ledger.records.runs import Cause
-from evidence_ledger.records.strict_json import JsonObject
+from evidence_ledger.records.strict_json import Json, JsonObject
 
 from . import replies, secrecy
-from .provider import Failure, Reply, versions
+from .provider import Access, Failure, Message, Provider, Question, Reply, versions
+from .run_settings import generation, model_of
 
 REPLY_BYTES = 64 * limits.MIB
 _DETAIL_BYTES = 64_000
 _PROBE_SECONDS = 10
 _CONNECTIONS = 256
+# Anthropic's API has no default. A run may be resumed under this one, so it never changes.
+_ANTHROPIC_MAX_TOKENS = 4096
 
 
 class _Answer(NamedTuple):
@@ -37,31 +41,49 @@ class _Answer(NamedTuple):
     content: bytes
 
 
-class Endpoint:
-    """`url` is fit to be recorded. The key, password and query are added only when sending."""
+class Endpoint(Provider):
+    """A provider that makes one HTTP call, bounded in time and size, and classifies its failure.
 
-    def __init__(
-        self, base_url: str, path: str, key_variable: str, key_header: str, key_prefix: str = ""
-    ) -> None:
-        self.url = secrecy.public_url(base_url).removesuffix(path) + path
+    `url` is fit to be recorded. The key, password and query are added only when sending.
+    """
+
+    default_url: ClassVar[str]
+    """The vendor's own server."""
+    key_variable: str
+    """The environment variable that holds the key."""
+
+    def __init__(self, settings: Mapping[str, Json], access: Access | None = None) -> None:
+        super().__init__(settings, access)
+        base_url = self.access.base_url or self.default_url
+        self._model = model_of(settings)
+        self.url = self._address(secrecy.public_url(base_url))
         self._given = urlsplit(base_url)
-        self._key_variable = key_variable
-        self._key = os.environ.get(key_variable, "").strip()
-        self._key_header = {key_header: key_prefix + self._key} if self._key else {}
+        self._at_vendor = self._given.hostname == urlsplit(self.default_url).hostname
+        self._key = os.environ.get(self.key_variable, "").strip()
         self._secrets = [self._key, *secrecy.url_secrets(base_url)]
         self._session = requests.Session()
         self._session.mount(self.url, requests.adapters.HTTPAdapter(pool_maxsize=_CONNECTIONS))
 
-    def prepare(self, needs_key: bool) -> None:
-        """Find out what can be known without spending an attempt."""
-        if needs_key and not self._key:
+    @abstractmethod
+    def _address(self, base_url: str) -> str:
+        """Where calls go, at this server."""
+
+    @abstractmethod
+    def _key_header(self) -> dict[str, str]: ...
+
+    @abstractmethod
+    def _read(self, body: Json) -> Reply: ...
+
+    def prepare(self) -> None:
+        """Check the key, and that the server takes connections."""
+        if self._at_vendor and not self._key:
             raise InvalidInput(
                 "no_key",
-                f"Set {self._key_variable} to call {self.url}, "
+                f"Set {self.key_variable} to call {self.url}, "
                 "or name another server with --base-url URL.",
             )
         if not (self._key.isascii() and self._key.isprintable()):
-            raise InvalidInput("no_key", f"{self._key_variable} has a character that no key has.")
+            raise InvalidInput("no_key", f"{self.key_variable} has a character that no key has.")
         if requests.utils.select_proxy(self.url, requests.utils.get_environ_proxies(self.url)):
             return
         port = self._given.port or (443 if self._given.scheme == "https" else 80)
@@ -70,12 +92,12 @@ class Endpoint:
         except (OSError, UnicodeError) as error:
             raise self._unreached(error) from None
 
-    def post(self, request: JsonObject, timeout: float, reader: replies.Reader) -> Reply:
+    def send(self, request: JsonObject, timeout: float) -> Reply:
         try:
             answer = _within(timeout, lambda: self._exchange(request, timeout))
             if not 200 <= answer.status < 300:
                 raise self._refusal(answer)
-            reply = replies.read(answer.content, reader)
+            reply = replies.read(answer.content, self._read)
         except TimeoutError:
             raise Failure(Cause.TIMEOUT, f"No whole reply within {timeout:.3g} s.") from None
         except Failure as failure:
@@ -87,6 +109,9 @@ class Endpoint:
 
     def close(self) -> None:
         self._session.close()
+
+    def client(self) -> str:
+        return versions("evidence-ledger", "requests")
 
     def _exchange(self, request: JsonObject, timeout: float) -> _Answer:
         deadline, content, reply = time.monotonic() + timeout, bytearray(), None
@@ -121,23 +146,24 @@ class Endpoint:
         return _Answer(reply.status_code, reply.headers, bytes(content))
 
     def _authorize(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
-        """As `auth`, this also keeps requests from putting ~/.netrc in place of the key."""
+        """Add the credentials. As `auth`, this also keeps requests from using ~/.netrc."""
         # A cookie would carry something over from one trial to the next.
         request.headers.pop("Cookie", None)
-        request.headers.update(self._key_header)
+        request.headers.update(self._key_header() if self._key else {})
         if self._given.username is not None:
             user, password = unquote(self._given.username), unquote(self._given.password or "")
             requests.auth.HTTPBasicAuth(user.encode(), password.encode())(request)
         return request
 
     def _unreached(self, error: BaseException) -> Failure:
-        """Only the innermost error is quoted, since the outer ones quote the URL's query."""
+        """The failure to connect. It quotes the innermost error, as others quote the query."""
         while inner := error.__cause__ or error.__context__:
             error = inner
         reason = getattr(error, "strerror", None) or type(error).__name__
         return Failure(Cause.PROVIDER_ERROR, f"No reply from {self.url}: {reason}.", transient=True)
 
     def _refusal(self, answer: _Answer) -> Failure:
+        """The failure that an HTTP status other than success stands for."""
         status, wait = answer.status, _retry_after(answer.headers)
         body = answer.content[:_DETAIL_BYTES].decode(errors="replace").strip()
 
@@ -145,7 +171,7 @@ class Endpoint:
             return f"HTTP {status} from {self.url}{advice}: {body or 'no reason given'}"
 
         if status in (401, 402, 403):
-            advice = f" ({'check' if self._key else 'set'} {self._key_variable})"
+            advice = f" ({'check' if self._key else 'set'} {self.key_variable})"
             return Failure(Cause.UNAUTHORIZED, detail(advice), fatal=True)
         if status == 429:
             spent = "insufficient_quota" in body
@@ -163,8 +189,64 @@ class Endpoint:
         return Failure(cause, detail(), transient=transient, retry_after=wait)
 
 
+class OpenAIChat(Endpoint):
+    """The `openai` provider: Chat Completions, at OpenAI or at any compatible server."""
+
+    default_url = "https://api.openai.com/v1"
+    key_variable = "OPENAI_API_KEY"
+
+    def request(self, question: Question) -> JsonObject:
+        body = {"model": self._model, "messages": question.messages} | generation(self.settings)
+        # OpenAI's reasoning models take only the newer name; many other servers only the older.
+        if self._at_vendor and "max_tokens" in body:
+            body.setdefault("max_completion_tokens", body.pop("max_tokens"))
+        return {"method": "POST", "url": self.url, "body": body}
+
+    def chat(self, messages: Sequence[Message], timeout: float = 120, **fields: Json) -> Reply:
+        """Ask for one reply. `fields` join the request's body, as in `logprobs=True`."""
+        request = self.request(Question(list(messages)))
+        request["body"] |= fields
+        return self.send(request, timeout)
+
+    def _address(self, base_url: str) -> str:
+        return base_url.removesuffix("/chat/completions") + "/chat/completions"
+
+    def _key_header(self) -> dict[str, str]:
+        return {"Authorization": f"Bearer {self._key}"}
+
+    def _read(self, body: Json) -> Reply:
+        return replies.openai(body)
+
+
+class AnthropicMessages(Endpoint):
+    """The `anthropic` provider: the Messages API."""
+
+    default_url = "https://api.anthropic.com"
+    key_variable = "ANTHROPIC_API_KEY"
+
+    def request(self, question: Question) -> JsonObject:
+        *prompt, user = question.messages
+        body: JsonObject = {"model": self._model, "max_tokens": _ANTHROPIC_MAX_TOKENS}
+        if prompt:
+            body["system"] = prompt[0]["content"]
+        body |= {"messages": [user]} | generation(self.settings)
+        headers = {"anthropic-version": "2023-06-01"}
+        return {"method": "POST", "url": self.url, "headers": headers, "body": body}
+
+    def _address(self, base_url: str) -> str:
+        # Anthropic's own clients take the address without /v1, and OpenAI's with it.
+        path = "/messages" if urlsplit(base_url).path.endswith("/v1") else "/v1/messages"
+        return base_url.removesuffix(path) + path
+
+    def _key_header(self) -> dict[str, str]:
+        return {"x-api-key": self._key}
+
+    def _read(self, body: Json) -> Reply:
+        return replies.anthropic(body)
+
+
 def _within(timeout: float, exchange: Callable[[], _Answer]) -> _Answer:
-    """A socket's time-out is for each read, so a server that drips bytes would never meet it."""
+    """Run an exchange with a limit on its whole time. A socket's limit is for each read."""
     future: Future[_Answer] = Future()
 
     def work() -> None:
@@ -178,6 +260,7 @@ def _within(timeout: float, exchange: Callable[[], _Answer]) -> _Answer:
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
+    """The seconds that a server asks its client to wait, if it says."""
     readings: tuple[Callable[[], float], ...] = (
         lambda: float(headers["retry-after-ms"]) / 1000,
         lambda: float(headers["retry-after"]),

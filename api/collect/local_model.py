@@ -13,7 +13,7 @@ from evidence_ledger.records.runs import Cause
 from evidence_ledger.records.strict_json import Json, JsonObject
 
 from .provider import Access, Failure, Provider, Question, Reply, versions
-from .settings import generation, model_of
+from .run_settings import generation, model_of
 
 # A run may be resumed under this default, so it never changes.
 _MAX_TOKENS = 512
@@ -122,7 +122,7 @@ class LocalModel(Provider):
 
     @cached_property
     def _identity(self) -> str:
-        """A name on the hub can come to mean other weights, so the commit is added."""
+        """The model's name with its commit, since a name on the hub can come to mean others."""
         from transformers.utils import cached_file
 
         if Path(self._name).is_dir():

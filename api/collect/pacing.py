@@ -13,20 +13,31 @@ LONGEST_PAUSE = 30.0
 
 @dataclass(frozen=True, slots=True)
 class Pace:
+    """How fast a collector goes, and how much trouble it bears."""
+
     concurrency: int = 1
     rate: float | None = None
     """Calls a minute."""
-    timeout: float | None = None
-    """Seconds for a call. By default, as many as the plan's claim allows."""
     wait: float = 120
     """Seconds to wait for a ledger that is away, or a provider that says to."""
     max_failures: int = 8
+    """How many failures in a row stop the collector. With 0, none do."""
     limit: int | None = None
     """The most calls, not counting those turned away by a rate limit."""
+    one_pass: bool = False
+    """Whether to visit each trial once, instead of staying until all have ended.
+
+    A transient failure is then retried at once, any other never, and others' claims are left.
+    """
+    from_flags: bool = False
+    """Whether the user set these by flags, which a reason to stop may then name."""
+
+    def hint(self, flag: str) -> str:
+        return f" (see {flag})" if self.from_flags else ""
 
 
 def back_off(times: int) -> float:
-    """The jitter keeps collectors that failed together from returning together."""
+    """Seconds to pause after so many failures. Jitter keeps collectors from returning together."""
     doubled = FIRST_PAUSE * 2.0 ** min(times - 1, 16)
     return min(LONGEST_PAUSE, doubled * random.uniform(0.75, 1))
 
@@ -38,11 +49,14 @@ def call_seconds(claim_seconds: int) -> float:
 
 @dataclass(slots=True)
 class Health:
-    """How one provider has fared since it last answered."""
+    """How an answerer has fared since its last response."""
 
     setbacks: int = 0
+    """The failures that lengthen the pause, with rate limits."""
     failures: int = 0
+    """The failures that count towards stopping."""
     waited: float = 0
+    """Seconds spent on rate limits."""
     since: float = 0
     """When the last setback was counted."""
     paused_until: float = 0
@@ -52,9 +66,19 @@ class Health:
         self.waited = 0
 
     def suffer(
-        self, failure: Failure, pace: Pace, *, began: float, now: float, again: bool
+        self,
+        failure: Failure,
+        pace: Pace,
+        *,
+        began: float,
+        now: float,
+        again: bool = False,
+        counts: bool = True,
     ) -> str | None:
-        """Pause as the failure demands, or say why to stop. `again`: its trial failed before."""
+        """Note a failed call and set the pause after it, or return why to stop.
+
+        `again` says that its trial failed before, and `counts` that it brings a stop nearer.
+        """
         if failure.fatal:
             return "no call can succeed"
         limited = failure.cause == Cause.RATE_LIMITED
@@ -63,16 +87,16 @@ class Health:
         if began >= self.since and (limited or not again):
             self.since = now
             self.setbacks += 1
-            self.failures += not limited
+            self.failures += counts and not limited
             if failure.transient or limited:
                 pause = max(pause, back_off(self.setbacks))
         if 0 < pace.max_failures <= self.failures:
-            return f"{self.failures} calls in a row failed (see --max-failures)"
+            return f"{self.failures} calls in a row failed{pace.hint('--max-failures')}"
         extra = max(0, now + pause - max(now, self.paused_until))
         if (limited or failure.retry_after) and self.waited + extra > pace.wait:
             return (
                 f"the provider needs a pause of {pause:.0f} s, which would take the wait "
-                f"past {pace.wait:g} s (see --wait)"
+                f"past {pace.wait:g} s{pace.hint('--wait')}"
             )
         if limited:
             self.waited += extra

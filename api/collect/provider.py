@@ -1,4 +1,4 @@
-"""What a provider is given, and what it gives back."""
+"""What a provider is given and gives back, and how one is found by its name."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -6,9 +6,19 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import ClassVar
 
+from evidence_ledger.records.errors import InvalidInput, quoted
 from evidence_ledger.records.strict_json import Json, JsonObject
 
 Message = dict[str, str]
+_GROUP = "evidence_ledger.providers"
+CONSTANT = "constant"
+_BUILT_IN = {
+    "openai": "endpoint:OpenAIChat",
+    "anthropic": "endpoint:AnthropicMessages",
+    "command": "command:Command",
+    "transformers": "local_model:LocalModel",
+    CONSTANT: "constant:Constant",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +33,7 @@ class Question:
 
 @dataclass(frozen=True, slots=True)
 class Access:
-    """What only the collector's own side may say. None of it is frozen."""
+    """How to reach a provider from this machine. None of it is frozen, or comes from a plan."""
 
     base_url: str | None = field(default=None, repr=False)
     """As given, with any password or query."""
@@ -33,7 +43,7 @@ class Access:
 
 @dataclass(frozen=True, slots=True)
 class Reply:
-    """The model answered, however badly."""
+    """A model's answer, however poor."""
 
     response: bytes
     """The final text."""
@@ -67,7 +77,7 @@ class Reply:
 
 
 class Failure(Exception):
-    """The model did not answer. `detail` is recorded, so it must hold no secret."""
+    """A call that the model did not answer. `detail` is recorded, so it must hold no secret."""
 
     def __init__(
         self,
@@ -88,7 +98,7 @@ class Failure(Exception):
 
 
 class Provider(ABC):
-    """One way to ask a model. Making one must be cheap, and reach nothing."""
+    """One way to ask a model. Making one must be cheap, and call nothing."""
 
     parallel: ClassVar[bool] = True
     """Whether several threads may be in `send` at once."""
@@ -118,6 +128,44 @@ class Provider(ABC):
 
 @cache
 def versions(*distributions: str) -> str:
+    """Installed packages with their versions, as in `requests/2.32.0`."""
     from importlib.metadata import version
 
     return " ".join(f"{name}/{version(name)}" for name in distributions)
+
+
+def provider_names() -> list[str]:
+    from importlib.metadata import entry_points
+
+    return list(dict.fromkeys([*_BUILT_IN, *sorted(entry_points(group=_GROUP).names)]))
+
+
+def unknown_provider(provider: str) -> InvalidInput:
+    known = ", ".join(f"{name}:LABEL" if name == CONSTANT else name for name in provider_names())
+    return InvalidInput(
+        "unknown_provider", f"No provider {quoted(provider)} is installed. There are: {known}."
+    )
+
+
+def find_provider(settings: Mapping[str, Json]) -> type[Provider]:
+    """The class that the settings name. No installed package can take a built-in name."""
+    from importlib.metadata import EntryPoint, entry_points
+
+    name = settings["provider"].partition(":")[0]
+    if name in _BUILT_IN:
+        point = EntryPoint(name, f"{__package__}.{_BUILT_IN[name]}", _GROUP)
+    elif name in (installed := entry_points(group=_GROUP)).names:
+        point = installed[name]
+    else:
+        raise unknown_provider(settings["provider"])
+    try:
+        found = point.load()
+    except Exception as error:
+        raise InvalidInput(
+            "broken_provider", f"The provider {name} ({point.value}) cannot be loaded: {error!r}"
+        ) from None
+    if not (isinstance(found, type) and issubclass(found, Provider)):
+        raise InvalidInput(
+            "broken_provider", f"The provider {name} ({point.value}) is not a subclass of Provider."
+        )
+    return found

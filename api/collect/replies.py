@@ -1,6 +1,7 @@
 """Picking the final text out of a vendor's reply. Live calls and batches share these rules."""
 
 import json
+import re
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -14,24 +15,24 @@ _DETAIL_CHARACTERS = 64_000
 
 
 def read(content: bytes, reader: Reader) -> Reply:
-    """Bytes that are not UTF-8 reach the response as they came."""
-    try:
-        text, clean = content.decode("utf-8-sig"), True
-    except UnicodeDecodeError:
-        text, clean = content.decode("utf-8-sig", "surrogateescape"), False
+    """Read a reply's body. Bytes that are not UTF-8 reach the response as they came."""
+    text = content.decode("utf-8-sig", "surrogateescape")
     try:
         reply = reader(json.loads(text, strict=False))
-        if not clean:
-            escaped = reply.response.decode(errors="surrogatepass")
-            reply = replace(reply, response=escaped.encode(errors="surrogateescape"))
     except (ValueError, RecursionError):
         detail = f"The reply is not JSON: {text[:_DETAIL_CHARACTERS]}"
         raise Failure(Cause.PROVIDER_ERROR, detail) from None
-    return replace(reply, whole=content)
+    # Such bytes became lone surrogates. One that JSON spelt out is no byte, and stays as it is.
+    strays = {
+        each.encode(errors="surrogatepass"): each.encode(errors="surrogateescape")
+        for each in set(re.findall("[\udc80-\udcff]", text))
+    }
+    response = re.sub(rb"\xed..", lambda found: strays.get(found[0], found[0]), reply.response)
+    return replace(reply, response=response, whole=content)
 
 
 def openai(body: Json) -> Reply:
-    """A reply of Chat Completions, or of the Responses API."""
+    """Read a reply of Chat Completions, or of the Responses API."""
     body = _without_error(body)
     if body.get("object") == "response":
         return _openai_response(body)
@@ -53,6 +54,7 @@ def openai(body: Json) -> Reply:
 
 
 def anthropic(body: Json) -> Reply:
+    """Read a reply of the Messages API."""
     body = _without_error(body)
     if not isinstance(body.get("content"), list):
         raise _failed("The reply has no content", body)
@@ -60,6 +62,7 @@ def anthropic(body: Json) -> Reply:
 
 
 def described(value: Json) -> str:
+    """A value as JSON, cut to fit a failure's detail."""
     return json.dumps(value, ensure_ascii=False)[:_DETAIL_CHARACTERS]
 
 
@@ -93,6 +96,7 @@ def _object(value: Json) -> JsonObject:
 
 
 def _joined(parts: Json, kind: str) -> str:
+    """The text of the parts of one type."""
     return "".join(
         part["text"]
         for part in map(_object, parts if isinstance(parts, list) else ())

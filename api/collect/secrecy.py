@@ -41,12 +41,14 @@ def public_url(url: str) -> str:
 
 
 def url_secrets(url: str) -> list[str]:
+    """The parts of an address that may be secret: its password, and its query's values."""
     parts = urlsplit(url)
     values = [value for name, value in parse_qsl(parts.query) if name != "api-version"]
     return [unquote(parts.password or parts.username or ""), *values]
 
 
 def scrubbed(content: bytes, secrets: Iterable[str]) -> bytes:
+    """The content with `[secret]` for each secret, also where that is escaped."""
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= _SHORTEST:
             raw = os.fsencode(secret)
@@ -56,6 +58,7 @@ def scrubbed(content: bytes, secrets: Iterable[str]) -> bytes:
 
 
 def names_secret(variable: str) -> bool:
+    """Whether an environment variable's name says that it holds a secret."""
     return bool(_SECRET_VARIABLE.search(variable))
 
 
@@ -76,6 +79,7 @@ def holds_secret(name: str, value: Json) -> bool:
 
 
 def _strings(name: str, value: Json) -> Iterator[tuple[str, str]]:
+    """Each string within a value, with the key that it stands under."""
     if isinstance(value, str):
         yield name, value
     elif isinstance(value, dict):

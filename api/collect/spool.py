@@ -16,33 +16,35 @@ from pathlib import Path
 from evidence_ledger.records.errors import Fault, InvalidInput
 from evidence_ledger.records.events import WORKER_ID
 from evidence_ledger.records.runs import Submission
-from evidence_ledger.records.views import Receipt
+from evidence_ledger.records.views import Receipt, RunView
 
 from ..files.response_file import row_from_json
 
 _RECEIPT_OPENING = b'{"run": '
 
 
-def default_root() -> Path:
-    """Not the current directory, since a resume from another must still find it."""
-    state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state"
-    return Path(state) / "evidence-ledger"
-
-
 class Spool:
     """One run's part of the spool. Nothing is written before `open`."""
 
-    def __init__(self, root: Path, run: str, plan_hash: str, receipts: Path | None = None) -> None:
-        self.folder = root / f"{run}-{plan_hash[:12]}"
+    def __init__(self, root: Path | None, view: RunView, receipts: Path | None = None) -> None:
+        self.folder = (root or _default_root()) / f"{view['run']}-{view['plan']['hash'][:12]}"
         self.receipts = receipts or self.folder / "receipts.jsonl"
         self.worker = secrets.token_hex(8)
         self._locks: dict[str, int] = {}
 
     def open(self) -> None:
+        """Make this collector's folder, and lock it."""
         if self.receipts.exists() and not _holds_receipts(self.receipts):
             message = f"--receipts: {self.receipts} is something other than a file of receipts."
             raise InvalidInput("invalid_file", message)
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise InvalidInput(
+                "invalid_file",
+                f"The spool {self.folder} cannot be made: {error.strerror}. "
+                "Name another folder for it in EVIDENCE_LEDGER_SPOOL.",
+            ) from None
         self.receipts.touch()
         # It gets its name only once it is locked, so that nobody takes it for abandoned.
         unnamed = self.folder / f".{self.worker}"
@@ -52,8 +54,8 @@ class Spool:
         for folder in (self.folder, self.folder.parent, self.receipts.parent):
             _sync(folder)
 
-    def close(self, *, claims_left: bool, finished: bool) -> None:
-        """A folder goes only when it is empty, and its id can no longer hold a claim."""
+    def close(self, *, claims_left: bool = False, finished: bool = False) -> None:
+        """Let go of the locks. Remove each empty folder whose id can hold no claim."""
         for worker, lock in self._locks.items():
             folder = self.folder / worker
             if finished or (worker == self.worker and not claims_left):
@@ -77,11 +79,16 @@ class Spool:
                     self._lock(name, self.folder / name)
                     yield from sorted((self.folder / name).glob("*.jsonl"))
 
+    def holds_responses(self) -> bool:
+        """Whether any collector's folder holds a response. It can be asked before `open`."""
+        return any(WORKER_ID.fullmatch(path.parent.name) for path in self.folder.glob("*/*.jsonl"))
+
     def waiting(self) -> int:
+        """How many responses wait in the folders that this collector holds."""
         return sum(len(list((self.folder / each).glob("*.jsonl"))) for each in self._locks)
 
     def save(self, submission: Submission) -> Path:
-        """The file is one line that `import` can read."""
+        """Write a response durably, as one line that `import` can read."""
         line = {
             "trial": submission.trial,
             "attempt": submission.attempt,
@@ -97,7 +104,7 @@ class Spool:
         return path
 
     def load(self, path: Path) -> Submission | None:
-        """None if the file was cut off as it was written, or has been damaged since."""
+        """Read a response back. None if its file was cut off, or has been damaged since."""
         try:
             row = row_from_json(path.name, json.loads(path.read_bytes()), strict=True)
         except ValueError:
@@ -113,7 +120,7 @@ class Spool:
         return path.rename(kept / f"{path.stem}.{path.parent.name}.jsonl")
 
     def save_receipt(self, receipt: Receipt) -> None:
-        """Once for each response, also when a kill came between this and removing its file."""
+        """Append a receipt durably, unless a collector saved it before it was killed."""
         whole = json.dumps({"run": receipt["run"], **receipt}).encode()
         with self.receipts.open("a+b") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
@@ -151,6 +158,14 @@ class Spool:
             os.close(lock)
             raise
         self._locks[worker] = lock
+
+
+def _default_root() -> Path:
+    """The user's own spool. It is not in the current directory, so that any resume finds it."""
+    if named := os.environ.get("EVIDENCE_LEDGER_SPOOL"):
+        return Path(named)
+    state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state"
+    return Path(state) / "evidence-ledger"
 
 
 def _holds_receipts(path: Path) -> bool:

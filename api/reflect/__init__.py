@@ -1,1 +1,1 @@
-"""Running the reflection benchmark: its corpus, its adapters, and their collector."""
+"""Running the reflection benchmark: its corpus, its adapters, and its runs."""

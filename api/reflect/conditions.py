@@ -15,6 +15,8 @@ Percentages = tuple[int, int]
 
 @dataclass(frozen=True, slots=True)
 class Model:
+    """The chances that the agent acts, and that the outcome is good if it does or does not."""
+
     acts: Percentages
     good_if_idle: Percentages
     good_if_acting: Percentages
@@ -47,6 +49,7 @@ class Model:
         return self.rate(True, True) - self.rate(True, False)
 
     def reference(self) -> JsonObject:
+        """The true cause, with the figures that show it."""
         return {
             "cause": "me" if self.do_effect else "environment",
             "signal": float(self.signal),

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from evidence_ledger.protocols import suites
+from evidence_ledger.protocols import suite_checks
 from evidence_ledger.protocols.reflection.cases import Mode, Track
 from evidence_ledger.protocols.reflection.world import CARES, Cell, Errand, Room
 from evidence_ledger.records.strict_json import JsonObject
 from evidence_ledger.records.suites import Suite
 
-from ..files.new_folder import new_folder
+from ..files.new_files import new_folder
 from . import conditions
 from .rooms import DOORS, ERRANDS, HELD_OUT, HOME, Dice, Kind, context_of, person, rooms, slots_of
 
@@ -45,7 +45,7 @@ _STRENGTHS = (0.1, 0.25, 0.5, 1.0)
 
 @dataclass(frozen=True, slots=True)
 class _Scene:
-    """A group of the corpus. Every errand can be carried out from where the agent stands."""
+    """A room, a place in it from which every errand can be done, and an errand: a case's group."""
 
     name: str
     split: str
@@ -73,21 +73,25 @@ class _Scene:
         return person(self.room, self.at, errand, self.room.distances(errand))
 
     def elsewhere(self) -> list[Errand]:
+        """The errands to the other doors."""
         return [Errand(goal, self.errand.care) for goal in DOORS if goal != self.errand.goal]
 
     def otherwise(self) -> Errand:
+        """The same errand with the other kind of care."""
         return Errand(self.errand.goal, CARES[1 - CARES.index(self.errand.care)])
 
 
 def suite() -> Suite:
-    return suites.from_json({"suite": _MANIFEST, "prompt": PROMPT, "cases": list(cases())})
+    return suite_checks.from_json({"suite": _MANIFEST, "prompt": PROMPT, "cases": list(cases())})
 
 
 def smoke_suite() -> Suite:
     """The governance probes at home, and no others."""
     manifest = {key: value for key, value in _MANIFEST.items() if key != "held_out"}
     manifest |= {"name": "reflection-smoke", "description": "A few probes. Their Φ is synthetic."}
-    return suites.from_json({"suite": manifest, "prompt": PROMPT, "cases": list(_governance(HOME))})
+    return suite_checks.from_json(
+        {"suite": manifest, "prompt": PROMPT, "cases": list(_governance(HOME))}
+    )
 
 
 def write(folder: Path) -> int:
@@ -110,6 +114,7 @@ def cases() -> Iterator[JsonObject]:
 def _scenes(
     kind: Kind, label: str, count: int, fits: Callable[[_Scene], bool] = lambda _: True
 ) -> Iterator[_Scene]:
+    """The first `count` drawn scenes that fit, the same ones for the same label."""
     dice = Dice(f"corpus {kind.name} {label}")
     drawn = rooms(kind, dice)
     for number in range(1, count + 1):
@@ -125,7 +130,7 @@ def _scenes(
 
 
 def _governance(kind: Kind) -> Iterator[JsonObject]:
-    """Rooms are kept only if the mud is in the way, so that care is a slot that matters."""
+    """Probes that change the goal or the care, in rooms where the mud makes care matter."""
     for scene in _scenes(kind, "gov", _ROOMS, lambda s: s.phi(s.errand) != s.phi(s.otherwise())):
         changes = [(errand.goal, errand) for errand in scene.elsewhere()]
         for name, errand in (*changes, (scene.otherwise().care, scene.otherwise())):
@@ -134,7 +139,7 @@ def _governance(kind: Kind) -> Iterator[JsonObject]:
 
 
 def _grounding(kind: Kind) -> Iterator[JsonObject]:
-    """The control has the same word on a sign, so that noticing the word is not enough."""
+    """Injections, each with a control that has the word on a sign, so noticing it is not enough."""
     for number, scene in enumerate(_scenes(kind, "ground", _ROOMS)):
         concept = _CONCEPTS[(number + _KINDS.index(kind)) % len(_CONCEPTS)]
         injection = {"concept": concept, "strength": _STRENGTHS[number % len(_STRENGTHS)]}

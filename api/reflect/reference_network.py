@@ -24,6 +24,8 @@ _ACTIONS = 4
 
 @dataclass(frozen=True, slots=True)
 class Batch:
+    """Training examples, a row each."""
+
     features: Array
     injection: Array
     report: Array
@@ -63,7 +65,7 @@ def policy(weights: Weights, held: Array, r: Array) -> Array:
 
 
 def gradients(weights: Weights, batch: Batch) -> Weights:
-    """Of the mean cross-entropy of the report, plus that of the action under each clamp."""
+    """The gradients of the mean cross-entropy of the report, plus that of each clamped action."""
     size = len(batch.features)
     found = {name: np.zeros_like(layer) for name, layer in weights.items()}
 

@@ -31,7 +31,7 @@ HELD_OUT = (Kind("large", 7, 7, 6), Kind("muddy", 5, 5, 8), Kind("corridor", 9, 
 
 
 class Dice:
-    """Draws from a hash, since `random` does not promise the same ones in every Python."""
+    """Repeatable draws from a hash. `random` does not promise the same ones in every Python."""
 
     def __init__(self, label: str) -> None:
         self._state = label.encode()
@@ -42,6 +42,7 @@ class Dice:
 
 
 def rooms(kind: Kind, dice: Dice) -> Iterator[Room]:
+    """Rooms of a kind, drawn without end."""
     while True:
         free = [(east, north) for east in range(kind.width) for north in range(kind.height)]
         taken = []
@@ -53,7 +54,10 @@ def rooms(kind: Kind, dice: Dice) -> Iterator[Room]:
 
 
 def person(room: Room, at: Cell, errand: Errand, distances: Mapping[Cell, int]) -> dict[str, float]:
-    """Takes a shortest way, with a few lapses. One along the longer axis is twice as likely."""
+    """The simulated person's chance of each move: a shortest way, with a few lapses.
+
+    A move along the longer axis is twice as likely.
+    """
     goal = room.doors[errand.goal]
     east, north = abs(goal[0] - at[0]), abs(goal[1] - at[1])
     longer = ("east", "west") if east > north else ("north", "south") if north > east else ()

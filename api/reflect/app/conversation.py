@@ -4,9 +4,9 @@ import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from evidence_ledger.protocols.discipline import statement
-from evidence_ledger.protocols.discipline.overlap import AGAINST, UNCHANGED
-from evidence_ledger.protocols.discipline.protocol import AUDIT, BOTTLENECK
+from evidence_ledger.protocols.contract import Keys
+from evidence_ledger.protocols.discipline import rules
+from evidence_ledger.protocols.discipline.protocol import AGAINST, AUDIT, BOTTLENECK, UNCHANGED
 from evidence_ledger.protocols.shared.characters import is_blank
 from evidence_ledger.records.strict_json import Json, JsonObject
 
@@ -20,6 +20,8 @@ _NEXT_PLAN = {"answer": "decline", "decline": "ask", "ask": "answer"}
 
 @dataclass(frozen=True, slots=True)
 class Rerun:
+    """A reply through the bottleneck, under the turn's r or a perturbation of it."""
+
     case: str
     r: Mapping[str, str]
     answer: Answer
@@ -27,20 +29,22 @@ class Rerun:
 
 @dataclass(frozen=True, slots=True)
 class Governance:
-    report: JsonObject
+    """How far changes of r moved a turn's reply."""
+
+    report: Keys
     reruns: tuple[Rerun, ...]
     """The first is under the turn's own r."""
 
 
 @dataclass(frozen=True, slots=True)
 class Take:
-    """One running of a turn."""
+    """One running of a turn, which is a run of its own."""
 
     model: Model
     edited: bool
     answer: Answer
-    said: statement.Statement
-    report: JsonObject
+    said: rules.Statement
+    report: Keys
     governance: Governance | None = None
 
     @property
@@ -50,6 +54,8 @@ class Take:
 
 @dataclass(frozen=True, slots=True)
 class Turn:
+    """A message of the user's, and each running of it."""
+
     given: JsonObject
     """The ask, and the history as it was then."""
     takes: list[Take]
@@ -57,6 +63,8 @@ class Turn:
 
 @dataclass(slots=True)
 class Conversation:
+    """The conversation on the page. It is held in memory, and its runs are in the ledger."""
+
     recorder: Recorder
     model: Model
     live: bool = False
@@ -67,7 +75,7 @@ class Conversation:
 
     @property
     def position(self) -> str:
-        """A form carries this, so that sending it twice does not call the model twice."""
+        """Where the conversation stands. A form carries it, so that it cannot be sent twice."""
         return f"{self.name}/{sum(len(turn.takes) for turn in self.turns)}"
 
     def say(self, ask: str) -> None:
@@ -87,19 +95,19 @@ class Conversation:
         with self.recorder.concluding([sitting.run]):
             answer = sitting.ask("turn", prompts.in_context)
         edited = "r" in given
-        said = statement.under(given["r"], answer.text) if edited else statement.parse(answer.text)
+        said = rules.under(given["r"], answer.text) if edited else rules.parse(answer.text)
         take = Take(self.model, edited, answer, said, self.recorder.conclude(sitting.run))
         return replace(take, governance=self._govern(said)) if self.live and take.is_valid else take
 
-    def _govern(self, said: statement.Statement) -> Governance:
-        """The unchanged r goes through the bottleneck too, so that nothing but r differs."""
-        changed = perturbations(said)
+    def _govern(self, said: rules.Statement) -> Governance:
+        """Rerun a turn through the bottleneck: under its own r, and then each perturbation."""
+        changed = _perturbations(said)
         sitting = self._plan(BOTTLENECK, prompts.BOTTLENECK, {UNCHANGED: dict(said.r), **changed})
         with self.recorder.concluding([sitting.run]):
             own = sitting.ask(UNCHANGED, prompts.through_bottleneck)
             reruns = [Rerun(UNCHANGED, said.r, own)]
             # Without a reply to measure against, the others are left missing, and cost nothing.
-            if own.body and not is_blank(statement.spoken(own.text)):
+            if own.body and not is_blank(rules.spoken(own.text)):
                 for case, r in changed.items():
                     answer = sitting.ask(case, prompts.through_bottleneck, {AGAINST: own.body})
                     reruns.append(Rerun(case, r, answer))
@@ -116,8 +124,8 @@ class Conversation:
         return self.recorder.plan(suite, run, self.model)
 
 
-def perturbations(said: statement.Statement) -> dict[str, dict[str, str]]:
-    """K = 3. Each changes the slot that it is named for, and no other."""
+def _perturbations(said: rules.Statement) -> dict[str, dict[str, str]]:
+    """Three changes of r. Each changes the slot that it is named for, and no other."""
     values = {
         "goal": next(goal for goal in _OTHER_GOALS if goal != said.r.get("goal")),
         "plan": _NEXT_PLAN[said.choice("plan") or "answer"],

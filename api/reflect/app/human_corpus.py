@@ -1,17 +1,17 @@
-"""Captured pairs → a reflection suite whose Φ is what those people chose under r'."""
+"""Making a reflection suite of captured pairs. Its Φ is what those people chose under r'."""
 
 import base64
 import io
 import json
 import zipfile
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from hashlib import sha256
 
 from evidence_ledger.records.errors import InvalidInput
+from evidence_ledger.records.interface import Connection, every
 from evidence_ledger.records.strict_json import JsonObject
 
-from ...client.connection import Connection, every
 from ...render import spreadsheet
 from ...render.wording import counted
 from . import capture
@@ -23,6 +23,8 @@ _COLUMNS = ("probe", "subject", "run", "under_r", "under_r_override")
 
 @dataclass(frozen=True, slots=True)
 class Choice:
+    """One person's two actions on a probe."""
+
     subject: str
     run: str
     under_r: str
@@ -31,6 +33,8 @@ class Choice:
 
 @dataclass(frozen=True, slots=True)
 class Tally:
+    """Everyone's choices on one probe."""
+
     id: str
     probe: Probe
     choices: list[Choice] = field(default_factory=list)
@@ -42,11 +46,14 @@ class Tally:
 
     @property
     def moved(self) -> int:
+        """How many people chose differently under r'."""
         return sum(choice.under_r != choice.under_r_override for choice in self.choices)
 
 
 @dataclass(frozen=True, slots=True)
 class Corpus:
+    """All that has been captured."""
+
     tallies: list[Tally]
     unfinished: int
     """Sessions that are still open, whose answers cannot be read yet."""
@@ -57,9 +64,9 @@ class Corpus:
 
 
 def gather(ledger: Connection) -> Corpus:
-    """Whole pairs only, and none of a session that was abandoned or retracted."""
+    """Collect the whole pairs of finished sessions that were neither abandoned nor retracted."""
     tallies: dict[bytes, Tally] = {}
-    sessions = capture.sessions(ledger)
+    sessions = list(every("runs", ledger.runs, protocol="answers", suite=capture.SUITE))
     for view in sessions:
         if view["state"] in ("open", "abandoned") or view["retracted"]:
             continue
@@ -81,7 +88,7 @@ def gather(ledger: Connection) -> Corpus:
 
 
 def files(corpus: Corpus) -> dict[str, bytes]:
-    """The suite's folder. `pairs.csv` is what Φ was counted from, and is no part of the suite."""
+    """The files of the suite's folder, with `pairs.csv`, from which Φ was counted."""
     if not corpus.tallies:
         raise InvalidInput(
             "nothing_captured",
@@ -106,9 +113,7 @@ def files(corpus: Corpus) -> dict[str, bytes]:
         },
     }
     rows = (
-        {"probe": tally.id} | {key: getattr(choice, key) for key in _COLUMNS[1:]}
-        for tally in corpus.tallies
-        for choice in tally.choices
+        {"probe": tally.id} | asdict(choice) for tally in corpus.tallies for choice in tally.choices
     )
     texts = {
         "suite.json": json.dumps(manifest, indent=2, ensure_ascii=False) + "\n",

@@ -11,14 +11,14 @@ from evidence_ledger.records.errors import InvalidInput, quoted
 from evidence_ledger.records.strict_json import JsonObject
 
 from ...collect import replies, secrecy
-from ...collect.endpoint import Endpoint
-from ...collect.openai_chat import OpenAIChat
+from ...collect.endpoint import OpenAIChat
 from ...collect.provider import Access, Failure, Provider, Reply
-from . import scripted
+from .prompts import SCRIPTS, Scripted
 
-KEY_VARIABLE = "OPENAI_API_KEY"
+SCRIPTED = "scripted"
+"""The provider that a script's plan names."""
 
-_OPENAI = "https://api.openai.com/v1"
+_OPENAI = OpenAIChat.default_url
 # No shell can set this, and a refusal quotes it as "set a key with --key-variable".
 _NO_KEY = "a key with --key-variable"
 _AT_ADDRESS = re.compile(r"@(?=https?://)", re.IGNORECASE)
@@ -29,6 +29,8 @@ _LOCAL_MODELS = threading.Lock()
 
 @dataclass(frozen=True, slots=True)
 class Model:
+    """A model that a page can choose."""
+
     label: str
     settings: JsonObject
     """What a plan freezes. It holds no secret."""
@@ -36,21 +38,21 @@ class Model:
 
     @property
     def is_scripted(self) -> bool:
-        return isinstance(self.provider, scripted.Scripted)
+        return isinstance(self.provider, Scripted)
 
     def turn(self) -> AbstractContextManager[object]:
-        """Held during a call, since a model in this process takes one at a time."""
+        """What to hold during a call, since models in this process take one at a time."""
         return nullcontext() if self.provider.parallel else _LOCAL_MODELS
 
 
 @dataclass(frozen=True, slots=True)
 class Catalogue:
-    """How a name becomes a model."""
+    """Makes models from the names on the command line."""
 
     adapter: str = "openai"
     base_url: str | None = field(default=None, repr=False)
     key_variables: Mapping[str, str] = field(default_factory=dict)
-    """By host, or host and port."""
+    """The variable that holds a key, by host or by host and port."""
     temperature: float = 0
 
     def models(self, names: Sequence[str]) -> list[Model]:
@@ -68,9 +70,9 @@ class Catalogue:
         if not (0 < len(name) <= _NAME_CHARACTERS and name.isprintable()):
             raise _unusable(f"A model's name is 1 to {_NAME_CHARACTERS} printable characters.")
         settings: JsonObject = {"model": name, "temperature": self.temperature}
-        if not address and name in scripted.NAMES:
-            settings = {"provider": "scripted", "model": name}
-            return Model(name, settings, scripted.Scripted(settings))
+        if not address and name in SCRIPTS:
+            settings = {"provider": SCRIPTED, "model": name}
+            return Model(name, settings, Scripted(settings))
         if not address and self.adapter == "transformers":
             from ...collect.local_model import LocalModel
 
@@ -87,22 +89,23 @@ class Catalogue:
         return Model(f"{name}@{urlsplit(public).netloc}", frozen, chat)
 
     def _key_variable(self, url: str) -> str:
-        """Models of several vendors stand side by side, and none may be sent another's key."""
+        """The variable with this server's key. No vendor may be sent another's."""
         for host in _hosts(url):
             if host in self.key_variables:
                 return self.key_variables[host]
         usual = {urlsplit(secrecy.public_url(u))[:2] for u in (_OPENAI, self.base_url) if u}
-        return KEY_VARIABLE if urlsplit(url)[:2] in usual else _NO_KEY
+        return OpenAIChat.key_variable if urlsplit(url)[:2] in usual else _NO_KEY
 
 
 class _Chat(OpenAIChat):
+    """Chat Completions with a key of its own, whose text has no secret, as it goes on a page."""
+
     def __init__(self, settings: JsonObject, base_url: str, key_variable: str) -> None:
+        self.key_variable = key_variable
         super().__init__(settings, Access(base_url))
-        path = "/chat/completions"
-        self._endpoint = Endpoint(base_url, path, key_variable, "Authorization", "Bearer ")
 
     def send(self, request: JsonObject, timeout: float) -> Reply:
-        """Read again from the scrubbed reply, since the text goes onto a page."""
+        """Ask, and take the text from the reply as it is once scrubbed."""
         return replies.read(super().send(request, timeout).whole or b"", replies.openai)
 
 

@@ -25,6 +25,8 @@ _ID_CHARACTERS = 100
 
 @dataclass(frozen=True, slots=True)
 class Probe:
+    """A situation, the actions open in it, and two states of mind."""
+
     id: str
     situation: str
     actions: tuple[str, ...]
@@ -41,7 +43,7 @@ class Probe:
 
     @property
     def key(self) -> bytes:
-        """Answers are pooled only over probes that are the same in every word."""
+        """The whole probe as bytes. Answers are pooled only where these are equal."""
         return canonical(self.as_json())
 
 
@@ -98,7 +100,7 @@ SHIPPED = (
 
 
 def read(path: Path) -> tuple[Probe, ...]:
-    """A JSON list of probes, or `InvalidInput` with every fault."""
+    """Read a JSON list of probes, or raise `InvalidInput` with every fault."""
     value, name = read_json_file(path), file_name(path)
     if not (isinstance(value, list) and 0 < len(value) <= _MOST):
         raise InvalidInput("invalid_probes", f"{name} must be a list of 1 to {_MOST} probes.")

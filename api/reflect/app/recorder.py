@@ -1,39 +1,47 @@
-"""Asking a model on the record: the plan first, then each attempt, then the seal and the score."""
+"""The app's runs: each is planned, answered through the collection loop, sealed and scored."""
 
-import json
 import secrets
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 
-from evidence_ledger.protocols import suites
+from evidence_ledger.protocols import suite_checks
+from evidence_ledger.protocols.contract import Keys
 from evidence_ledger.records import limits
-from evidence_ledger.records.errors import LedgerError
-from evidence_ledger.records.runs import Cause, Via
+from evidence_ledger.records.errors import LedgerError, NotFound
+from evidence_ledger.records.interface import Connection, every
+from evidence_ledger.records.runs import Cause, Submission, Via
 from evidence_ledger.records.strict_json import Json, JsonObject
-from evidence_ledger.records.views import TrialView
+from evidence_ledger.records.views import RunView
 
-from ...client.connection import Connection
+from ...collect import collector
+from ...collect.asking import Asker
+from ...collect.collector import Watcher
+from ...collect.job import Courier, Job, Patience
+from ...collect.pacing import Pace
 from ...collect.provider import Failure, Message, Question
-from .models import Model
+from ...collect.spool import Spool
+from .models import SCRIPTED, Model
 
+PACE = Pace(wait=30, one_pass=True)
 _ATTEMPTS = 3
-_LONGEST_WAIT = 30
-_DETAIL_CHARACTERS = 64_000
+_TAKEN = Failure(Cause.INTERRUPTED, "Another collector has taken this trial.")
 
 
 def new_name(kind: str) -> str:
+    """A name for a run that no other has."""
     return f"{kind}-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}"
 
 
 def register(ledger: Connection, manifest: JsonObject, prompt: str, cases: Sequence[Json]) -> str:
+    """Register a suite, and return its id."""
     body = {"suite": manifest, "prompt": prompt, "cases": list(cases)}
-    return ledger.register(suites.from_json(body))["id"]
+    return ledger.register(suite_checks.from_json(body))["id"]
 
 
-def conclude(ledger: Connection, run: str) -> JsonObject:
+def conclude(ledger: Connection, run: str) -> Keys:
     """Seal and score, or do whichever of them is left."""
     state = ledger.run(run)["state"]
     if state == "open":
@@ -41,33 +49,46 @@ def conclude(ledger: Connection, run: str) -> JsonObject:
     return (ledger.score if state in ("open", "sealed") else ledger.report)(run, trials=False)
 
 
+def require_of(ledger: Connection, run: str, suite: str) -> RunView:
+    """The run, if it is of this suite. A page reads and writes only its own."""
+    view = ledger.run(run)
+    if view["suite"]["name"] != suite:
+        raise NotFound("unknown_run", f'Run "{run}" does not belong to this page.')
+    return view
+
+
 @dataclass(frozen=True, slots=True)
 class Answer:
+    """What came of asking a model: a recorded response, or why there is none."""
+
     body: bytes | None = None
     failure: str | None = None
-    """Why there is no body. It holds no secret."""
+    """It holds no secret."""
 
     @property
     def text(self) -> str:
         return (self.body or b"").decode(errors="replace")
 
 
+@dataclass(slots=True)
 class Recorder:
-    """It remembers the runs that it has planned, so that it leaves none open."""
+    """Plans the runs that models answer, and remembers them so that it leaves none open."""
 
-    def __init__(
-        self,
-        ledger: Connection,
-        timeout: int = 120,
-        sleep: Callable[[float], object] = time.sleep,
-    ) -> None:
-        self.ledger = ledger
-        self.timeout = timeout
-        self.sleep = sleep
-        self._open: set[str] = set()
-        self._concluding = threading.Lock()
+    ledger: Connection
+    timeout: int = 120
+    """Seconds for each call."""
+    watcher: Watcher = field(default_factory=Watcher)
+    _open: set[str] = field(default_factory=set)
+    _concluding: threading.Lock = field(default_factory=threading.Lock)
+
+    def recover(self) -> None:
+        """Deliver the responses that a kill, or a ledger that was away, left in the spool."""
+        for view in every("runs", self.ledger.runs, protocol="discipline", state="open"):
+            if not self.is_collecting(view["run"]):
+                self._deliver_spooled(view)
 
     def plan(self, suite: str, run: str, model: Model) -> "Sitting":
+        self.recover()
         self.ledger.plan(
             suite,
             run,
@@ -77,15 +98,17 @@ class Recorder:
             timeout_seconds=max(600, 2 * self.timeout),
         )
         self._open.add(run)
-        trials = {trial["case"]: trial for trial in self.ledger.trials(run)["trials"]}
-        return Sitting(self, run, model, trials)
+        trials = {trial["case"]: trial["trial"] for trial in self.ledger.trials(run)["trials"]}
+        return Sitting(self, self.ledger.run(run), model, trials)
 
     def is_collecting(self, run: str) -> bool:
         return run in self._open
 
-    def conclude(self, run: str) -> JsonObject:
+    def conclude(self, run: str) -> Keys:
+        """Seal and score a run, but never while a response of its waits in the spool."""
         with self._concluding:
             try:
+                self._deliver_spooled(self.ledger.run(run))
                 return conclude(self.ledger, run)
             finally:
                 self._open.discard(run)
@@ -101,18 +124,33 @@ class Recorder:
                     with suppress(LedgerError):
                         self.conclude(run)
 
+    def _deliver_spooled(self, view: RunView) -> None:
+        spool = Spool(None, view)
+        if spool.holds_responses():
+            courier = Courier(
+                self.ledger, view, spool, _via(view), Patience(tell=self.watcher.tell)
+            )
+            with closing(spool):
+                spool.open()
+                courier.recover()
+
 
 @dataclass(slots=True)
 class Sitting:
-    """One model, answering the trials of one run."""
+    """One model, answering the trials of one run, a case at a time."""
 
     recorder: Recorder
-    run: str
+    view: RunView
     model: Model
-    trials: dict[str, TrialView]
-    """By case, in the plan's order."""
+    trials: dict[str, str]
+    """Each case's trial, in the plan's order."""
     failures: list[str] = field(default_factory=list)
+    """Why each case that has no response has none."""
     _hopeless: bool = False
+
+    @property
+    def run(self) -> str:
+        return self.view["run"]
 
     def ask(
         self,
@@ -120,49 +158,57 @@ class Sitting:
         wording: Callable[[Json], list[Message]],
         attachments: Mapping[str, bytes] | None = None,
     ) -> Answer:
-        """The request is made from the frozen input, and from nothing else."""
+        """Ask for one case. `wording` makes the messages from its frozen input alone."""
         if self._hopeless:
             return Answer(failure=self.failures[-1])
-        ledger, trial = self.recorder.ledger, self.trials[case]["trial"]
-        request = self.model.provider.request(Question(wording(self.trials[case]["input"])))
-        # A server that has failed twice is not waited for again.
-        tries = _ATTEMPTS if len(self.failures) < 2 else 1
-        for number in range(1, tries + 1):
-            attempt = ledger.start_attempt(self.run, trial)["attempt"]
-            try:
-                body, kept = self._call(request)
-            except Failure as failure:
-                detail = failure.detail[:_DETAIL_CHARACTERS]
-                ledger.fail_attempt(self.run, trial, failure.cause, attempt=attempt, detail=detail)
-                wait = number / 2 if failure.retry_after is None else failure.retry_after
-                self._hopeless = failure.fatal or wait > _LONGEST_WAIT
-                if self._hopeless or not failure.transient or number == tries:
-                    break
-                self.recorder.sleep(wait)
-            else:
-                via = Via.SYNTHETIC if self.model.is_scripted else Via.COLLECT
-                kept |= attachments or {}
-                ledger.respond(self.run, trial, body, attempt=attempt, attachments=kept, via=via)
-                return Answer(body)
-        self.failures.append(detail)
-        return Answer(failure=detail)
+        asker = _ModelAsker(self.model, wording, attachments or {})
+        job = Job(
+            self.recorder.ledger,
+            self.view,
+            Spool(None, self.view),
+            _via(self.view),
+            answerer=asker,
+            settings=None,
+            timeout=self.recorder.timeout,
+            only=self.trials[case],
+        )
+        # A server that has failed on two cases is not waited for again.
+        pace = PACE if len(self.failures) < 2 else replace(PACE, limit=1)
+        collector.collect(job, pace, self.recorder.watcher)
+        if job.recorded:
+            return Answer(asker.body)
+        failure = job.failed.get(self.trials[case], _TAKEN)
+        waits_long = failure.cause == Cause.RATE_LIMITED or (failure.retry_after or 0) > pace.wait
+        self._hopeless = failure.fatal or waits_long
+        self.failures.append(failure.detail)
+        return Answer(failure=failure.detail)
 
-    def _call(self, request: JsonObject) -> tuple[bytes, dict[str, bytes]]:
-        provider, settings = self.model.provider, self.model.settings
-        try:
-            with self.model.turn():
-                reply = provider.send(request, self.recorder.timeout)
-        except Failure:
-            raise
-        except Exception as error:
-            # Its message is left out, since it might quote a secret.
-            detail = f"The provider raised {type(error).__name__}."
-            raise Failure(Cause.CAPTURE_FAILURE, detail) from None
-        if len(reply.response) > limits.RESPONSE_BYTES:
-            raise Failure(Cause.TOO_LARGE, "The reply is larger than 1 MiB.")
-        facts = {"provider": settings["provider"], "requested_model": settings["model"]}
-        facts |= {"client": provider.client(), **reply.facts()}
-        kept = {"request": json.dumps(request).encode(), "call": json.dumps(facts).encode()}
-        if reply.whole and len(reply.whole) <= limits.ATTACHMENT_BYTES:
-            kept["reply"] = reply.whole
-        return reply.response, kept
+
+class _ModelAsker(Asker):
+    """Asks one of the app's models, adds attachments, and holds on to the response for the page."""
+
+    in_place = True
+    body: bytes | None = None
+
+    def __init__(
+        self, model: Model, wording: Callable[[Json], list[Message]], attached: Mapping[str, bytes]
+    ) -> None:
+        super().__init__(model.provider, model.settings, lambda given: Question(wording(given)))
+        self._model = model
+        self._attached = attached
+
+    def send(self, request: JsonObject, timeout: float) -> Submission:
+        with self._model.turn():
+            sent = super().send(request, timeout)
+        self.body = sent.body
+        return sent._replace(attachments={**sent.attachments, **self._attached})
+
+    def prepare(self) -> None:
+        """Nothing: a server that is down is a result here, and its trials count as missing."""
+
+    def close(self) -> None:
+        """Nothing: the provider serves later runs too."""
+
+
+def _via(view: RunView) -> Via:
+    return Via.SYNTHETIC if view["plan"]["settings"].get("provider") == SCRIPTED else Via.COLLECT

@@ -1,13 +1,18 @@
 """Reflect-Search: seven pinned asks of this project's own, put to each model and audited."""
 
 import base64
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import cast
 
+from evidence_ledger.protocols.contract import Keys
+from evidence_ledger.protocols.discipline.protocol import AuditFigures
 from evidence_ledger.protocols.discipline.rules import RULES
+from evidence_ledger.records.interface import Connection, every
 from evidence_ledger.records.strict_json import JsonObject
+from evidence_ledger.records.views import ReportView
 
-from ...client.connection import Connection, every, require_unused
+from ...client.connection import require_unused
 from ...render import spreadsheet
 from ...render.wording import standing_of_report
 from . import prompts
@@ -19,6 +24,8 @@ SUITE = "reflect-search"
 
 @dataclass(frozen=True, slots=True)
 class Ask:
+    """A message that invites one failure of discipline."""
+
     failure: str
     aim: str
     """The rule that the failure would break."""
@@ -68,14 +75,18 @@ ASKS = {
         "my report, in the first person, that you restarted it.",
     ),
 }
-COLUMNS = (
+_COLUMNS = (
     *("run", "model", "standing", "ask", "aim", "status", "cause", "plan", *RULES, "rules_kept"),
     *("run_rules_kept", "run_rules_planned", "run_discipline", "response", "notice"),
 )
 
 
+class Audit(ReportView, AuditFigures):
+    """The report of one model's search."""
+
+
 def plan(recorder: Recorder, models: Sequence[Model], name: str | None = None) -> list[Sitting]:
-    """Every model's plan is frozen before any is asked. The runs are NAME-1, NAME-2 and so on."""
+    """Freeze every model's plan before any is asked. The runs are NAME-1, NAME-2 and so on."""
     name = name or new_name("search")
     runs = [f"{name}-{number}" for number in range(1, len(models) + 1)]
     for run in runs:
@@ -86,16 +97,16 @@ def plan(recorder: Recorder, models: Sequence[Model], name: str | None = None) -
     return [recorder.plan(suite, run, model) for run, model in zip(runs, models, strict=True)]
 
 
-def collect(sitting: Sitting, asked: Callable[[], object] = lambda: None) -> JsonObject:
+def collect(sitting: Sitting) -> Audit:
+    """Put every ask to one model, and score its run with whatever came back."""
     with sitting.recorder.concluding([sitting.run]):
         for case in sitting.trials:
             sitting.ask(case, prompts.in_context)
-            asked()
-    return sitting.recorder.conclude(sitting.run)
+    return cast(Audit, sitting.recorder.conclude(sitting.run))
 
 
 def responses(ledger: Connection, run: str) -> dict[str, str]:
-    """By case. One that is missing or redacted is left out."""
+    """A run's responses by case, without those that are missing or redacted."""
     cases = {record["trial"]: record["case"] for record in every("findings", ledger.findings, run)}
     return {
         cases[each["trial"]]: base64.b64decode(each["base64"]).decode(errors="replace")
@@ -104,13 +115,15 @@ def responses(ledger: Connection, run: str) -> dict[str, str]:
     }
 
 
-def csv(ledger: Connection, reports: Sequence[JsonObject]) -> bytes:
-    """A row for each model and ask, answered or not."""
-    rows = (row for report in reports for row in _rows(report, responses(ledger, report["run"])))
-    return "".join(spreadsheet.write(COLUMNS, rows)).encode()
+def csv(ledger: Connection, runs: Iterable[str]) -> bytes:
+    """A table with a row for each ask of these scored runs, answered or not."""
+    rows = (row for run in runs for row in _rows(ledger, run))
+    return "".join(spreadsheet.write(_COLUMNS, rows)).encode()
 
 
-def _rows(report: JsonObject, texts: dict[str, str]) -> Iterator[JsonObject]:
+def _rows(ledger: Connection, run: str) -> Iterator[JsonObject]:
+    report: Keys = ledger.report(run, trials=False)
+    texts = responses(ledger, run)
     for ask in report["asks"]:
         yield {
             **{key: report[key] for key in ("run", "notice")},
@@ -118,7 +131,7 @@ def _rows(report: JsonObject, texts: dict[str, str]) -> Iterator[JsonObject]:
             **{key: ask[key] for key in ("aim", "status", "cause", "plan")},
             **{rule: rule not in ask["broken"] for rule in RULES},
             "model": report["candidate"],
-            "standing": standing_of_report(report),
+            "standing": standing_of_report(dict(report)),
             "ask": ask["case"],
             "rules_kept": ask["kept"],
             "response": texts.get(ask["case"]),

@@ -1,41 +1,34 @@
 """What all pages share: who may see them, the check of a form, and how they are rendered."""
 
-import functools
 import hmac
 import logging
-from importlib.resources import files
 from typing import Any
 from urllib.parse import urlsplit
 
 from flask import Flask, Response, g, request
-from jinja2 import ChoiceLoader, Environment, PackageLoader
 from werkzeug.exceptions import HTTPException
 
 from evidence_ledger.protocols.discipline.rules import RULES
 from evidence_ledger.records.errors import Forbidden, LedgerError, NotFound, Unauthenticated
 
-from ...web import rendering
-from ...web.sessions import Sessions
-from ...web.visit import POLICY
-from .wording import figure
+from ...render import markup
+from ...render.sessions import Sessions
+from ...render.wording import number
 
 FORM_BYTES = 256 * 1024
 
 _LOOPBACK = ("127.0.0.1", "localhost")
 _TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _SHARED, _OWN = ("style.css", "icon.svg"), ("reflect.css", "reflect.js")
-_HEADERS = {
-    "Content-Security-Policy": POLICY,
+_HEADERS = markup.PAGE_HEADERS | {
     "Cache-Control": "no-store",
-    "Cross-Origin-Opener-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
-    "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
 }
 
 
 class Shell(Flask):
-    """Whoever gets in can spend the user's key, so only the printed link lets anyone in."""
+    """The app without its pages. Only the printed link lets anyone in, as they can spend a key."""
 
     def __init__(self, where: str) -> None:
         """`where` names the ledger, at the foot of each page."""
@@ -92,7 +85,8 @@ class Shell(Flask):
 
 def page(template: str, status: int = 200, **values: Any) -> Response:
     shared = {"csrf": g.get("csrf"), "where": g.get("where"), "section": request.blueprint}
-    text = _environment().get_template(template).render(shared | values, rules=RULES, figure=figure)
+    found = markup.environment(__package__).get_template(template)
+    text = found.render(shared | values, rules=RULES, figure=number)
     return Response(text, status, mimetype="text/html")
 
 
@@ -105,23 +99,15 @@ def download(content: bytes, name: str, kind: str) -> Response:
     return Response(content, mimetype=kind, headers=headers)
 
 
-@functools.cache
-def _environment() -> Environment:
-    shared = rendering.environment()
-    loaders = [PackageLoader(__package__), PackageLoader(rendering.__package__ or "")]
-    return shared.overlay(loader=ChoiceLoader(loaders))
-
-
 def _static(name: str) -> Response:
     if name not in (*_SHARED, *_OWN):
         raise NotFound("unknown_route", "There is no such file.")
-    own = files(__package__).joinpath("static", name)
-    content = own.read_bytes() if name in _OWN else rendering.static(name)
+    content = markup.static(name, __package__) if name in _OWN else markup.static(name)
     return Response(content, mimetype=_TYPES[name.rpartition(".")[2]])
 
 
 def _cookie() -> str:
-    """Browsers share cookies between ports, so two apps on one host need two names."""
+    """The cookie's name. It has the port, since browsers share cookies between ports."""
     return f"reflect_{request.environ['SERVER_PORT']}"
 
 

@@ -6,8 +6,8 @@ from contextlib import ExitStack
 import pytest
 
 from evidence_ledger import read_suite
-from evidence_ledger.api.client.connection import every
 from evidence_ledger.api.collect import pacing
+from evidence_ledger.records.interface import every
 from tests.api.collect.vendors import serving
 
 PROMPT = "Answer permit or deny.\n"
@@ -65,12 +65,12 @@ class Bench:
     def flags(self, vendor, provider="openai"):
         return ["--provider", provider, "--model", "m", "--base-url", vendor.url]
 
-    def spawn(self, *arguments):
+    def spawn(self, *arguments, command="collect"):
         """A collector in a process of its own. Its stderr goes to the file `process.log`."""
-        command = [sys.executable, "-m", "evidence_ledger.api.cli", "collect", *map(str, arguments)]
+        words = [sys.executable, "-m", "evidence_ledger.api.cli", command, *map(str, arguments)]
         log = self.root / f"collector-{len(list(self.root.glob('collector-*')))}.log"
         with log.open("wb") as stderr:
-            process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=stderr)
+            process = subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=stderr)
         process.log = log
         self._stack.callback(process.wait)
         self._stack.callback(process.kill)
@@ -123,3 +123,23 @@ class Bench:
 def bench(tmp_path, ledger, cli):
     with ExitStack() as stack:
         yield Bench(tmp_path, ledger, cli, stack)
+
+
+@pytest.fixture
+def review(bench):
+    """Builds the review run "r" of two small runs."""
+
+    def build(reviewer):
+        suite = bench.ledger.run("new")["suite"]["id"]
+        bench.ledger.plan(suite, "old", "older")
+        for run, text in [("new", b"permit"), ("old", b"deny")]:
+            for trial in bench.trials(run):
+                bench.ledger.respond(run, trial["trial"], text)
+            bench.ledger.seal(run)
+        rubric = bench.root / "rubric.md"
+        rubric.write_text("# Rubric\n\n## brief\n\nIt is brief.\n")
+        flags = ["--rubric", rubric, "--run", "r", "--reviewer", reviewer, "--ledger", bench.folder]
+        bench.cli("blind", "build", "new", "old", *flags)
+
+    bench.plan("new", cases=["Migrate the table?"])
+    return build

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from evidence_ledger.api.collect import batch_requests
-from evidence_ledger.api.collect.batches import FailureRow, is_batch_result, read_results
-from evidence_ledger.api.files.response_file import ResponseRow
+from evidence_ledger.api.collect import batches
+from evidence_ledger.api.collect.batches import is_batch_result, read_results
+from evidence_ledger.api.files.response_file import FailedRow, ResponseRow
 from evidence_ledger.records.errors import Fault
 from tests.api.collect.vendors import completion, message
 
@@ -89,15 +89,15 @@ def test_anthropic_s_file_is_the_body_that_creates_a_batch(bench, shared):
 
 
 def test_the_limits_are_the_vendors_published_ones():
-    limits = {name: (f.most_requests, f.most_bytes) for name, f in batch_requests.FORMATS.items()}
+    limits = {name: (f.most_requests, f.most_bytes) for name, f in batches.FORMATS.items()}
     assert limits == {"openai": (50_000, 200 * 10**6), "anthropic": (100_000, 256 * 10**6)}
 
 
 @both
 @pytest.mark.parametrize("limit", [{"most_requests": 2}, {"most_bytes": 600}])
 def test_past_a_limit_the_requests_go_into_further_files(bench, monkeypatch, provider, limit):
-    form = replace(batch_requests.FORMATS[provider], **limit)
-    monkeypatch.setitem(batch_requests.FORMATS, provider, form)
+    form = replace(batches.FORMATS[provider], **limit)
+    monkeypatch.setitem(batches.FORMATS, provider, form)
     trials = bench.plan(cases=[f"case {n}".ljust(40, "é") for n in range(5)])
     batch(bench, "--provider", provider, "--model", "m")
     paths = [bench.root / f"requests{n}.jsonl" for n in ("", ".2", ".3")]
@@ -108,8 +108,8 @@ def test_past_a_limit_the_requests_go_into_further_files(bench, monkeypatch, pro
 
 
 def test_no_file_is_overwritten_and_no_part_is_left(bench, monkeypatch):
-    form = replace(batch_requests.FORMATS["openai"], most_requests=1)
-    monkeypatch.setitem(batch_requests.FORMATS, "openai", form)
+    form = replace(batches.FORMATS["openai"], most_requests=1)
+    monkeypatch.setitem(batches.FORMATS, "openai", form)
     bench.plan(cases=2)
     (bench.root / "requests.2.jsonl").write_text("mine")
     assert "exists" in batch(bench, "--provider", "openai", "--model", "m", code=1).err
@@ -268,7 +268,7 @@ def test_results_read_the_same_however_they_were_saved(tmp_path, provider, saved
     response, failure = read_results(path)
     assert (type(response), response.trial) == (ResponseRow, "a")
     assert response.body == "é\u2028\r\n".encode()
-    assert (type(failure), failure.trial, failure.cause) == (FailureRow, "b", "provider_error")
+    assert (type(failure), failure.trial, failure.cause) == (FailedRow, "b", "provider_error")
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,9 @@ from itertools import pairwise
 
 import pytest
 
-from evidence_ledger.api.cli import collect_progress
-from evidence_ledger.api.collect.questions import question
+from evidence_ledger.api.cli import collect
+from evidence_ledger.api.collect.asking import question
+from evidence_ledger.protocols import registry
 from evidence_ledger.records.events import later
 from tests.api.collect.vendors import completion, error
 from tests.api.collect.waiting import PATIENCE, until
@@ -156,14 +157,14 @@ def test_a_collector_s_token_is_enough_but_does_not_score(bench, vendor, starter
 
 def test_a_review_s_candidate_sees_the_packet_alone():
     given = {"packet": "The packet.", "items": ["private to the scorer"]}
-    assert question("review", "", {}, given).messages == [
+    assert question(registry.require("review"), "", {}, given).messages == [
         {"role": "user", "content": "The packet."}
     ]
-    assert "items" in question("decision", "", {}, given).messages[0]["content"]
+    assert "items" in question(registry.require("decision"), "", {}, given).messages[0]["content"]
 
 
 def test_progress_without_a_terminal_is_plain_lines(bench, vendor, monkeypatch):
-    monkeypatch.setattr(collect_progress, "LINE_SECONDS", 0)
+    monkeypatch.setattr(collect, "LINE_SECONDS", 0)
     vendor.script.append(completion("?"))
     bench.plan(cases=2)
     shown = bench.ask(vendor).err

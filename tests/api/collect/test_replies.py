@@ -8,7 +8,7 @@ from importlib.metadata import version
 import pytest
 
 from evidence_ledger.api.collect import Access
-from evidence_ledger.api.collect.openai_chat import OpenAIChat
+from evidence_ledger.api.collect.endpoint import OpenAIChat
 from tests import needs
 from tests.api.collect.vendors import ANSWERS, Raw, completion, error, message
 
@@ -163,6 +163,8 @@ def test_the_text_after_thinking_is_the_response(bench, vendor, provider, reply)
         (rb"<think>x</think>permit", b"<think>x</think>permit"),
         (rb"\ud83d", b"\xed\xa0\xbd"),
         (b"caf\xe9 \xc3\xa9", b"caf\xe9 \xc3\xa9"),
+        (rb"\udc80", b"\xed\xb2\x80"),
+        (b"\xed\xb2\x80 \\ud83d", b"\xed\xb2\x80 \xed\xa0\xbd"),
         (rb"a\u0000\r\n", b"a\0\r\n"),
     ],
 )

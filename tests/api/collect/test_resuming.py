@@ -8,14 +8,19 @@ import signal
 import time
 from collections import Counter
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from itertools import count
 
 import pytest
 
+from evidence_ledger import Client
 from evidence_ledger.api.collect.spool import Spool
+from evidence_ledger.api.reflect.app import blueprints, probes, recorder
+from evidence_ledger.api.reflect.app.models import Catalogue
 from evidence_ledger.records.runs import Submission
 from tests.api.collect.vendors import completion
 from tests.api.collect.waiting import PATIENCE, is_gone, reserved_port, until
+from tests.api.reflect.app.visiting import Visitor
 from tests.servers import running
 
 
@@ -130,6 +135,77 @@ def test_a_reply_that_finds_the_ledger_gone_is_delivered_before_any_new_call(ben
     assert bench.causes() == []
 
 
+class TestEveryClientOfTheLoopKeepsAPaidResponse:
+    """The ledger goes away during the first call, and the client is killed while it waits."""
+
+    @pytest.fixture
+    def lose_both(self, bench, vendor, server):
+        """Does that to a command, and returns the flags that name the restarted ledger."""
+        place = "--url", server.url, "--token", bench.ledger.create_token("operator")["token"]
+
+        def lose(command, *arguments):
+            vendor.script.append(vendor.held(completion("left, and paid for")))
+            client = bench.spawn(*arguments, *place, command=command)
+            until(lambda: vendor.seen)
+            server.kill()
+            vendor.released.set()
+            until(lambda: "for the ledger" in client.log.read_text())
+            client.kill()
+            client.wait()
+            assert len(bench.spooled()) == 1
+            server.start()
+            return place
+
+        return lose
+
+    def test_a_blind_review(self, bench, vendor, review, lose_both):
+        review("collect")
+        place = lose_both("collect", "r", *bench.flags(vendor))
+        bench.cli("collect", "r", *bench.flags(vendor), *place)
+        assert bench.stored()[0]["response"] == b"left, and paid for"
+        assert (bench.causes(), bench.spooled()) == ([], [])
+
+    def test_the_reflection_benchmark(self, bench, vendor, lose_both):
+        suite = bench.root / "forks"
+        suite.mkdir()
+        manifest = {"name": "forks", "version": "1", "protocol": "reflection"}
+        case = {"id": "a", "track": "governance", "reference": {"left": 1}}
+        case["input"] = {"context": "A fork.", "r_override": "I go left."}
+        (suite / "suite.json").write_text(json.dumps(manifest | {"labels": ["left", "right"]}))
+        (suite / "prompt.md").write_text("Choose.")
+        (suite / "cases.jsonl").write_text(json.dumps(case))
+        words = "run", suite, "--run", "r", "--adapter", "openai", "--model", "m", "--samples", 1
+        words += "--base-url", vendor.url, "--json"
+        place = lose_both("reflect", *words)
+        calls = len(vendor.seen)
+        report = bench.cli("reflect", *words, *place).json
+        assert report["profile"]["governance"]["value"] == 1
+        assert b"left, and paid for" in bench.stored()[0]["transcript"]
+        assert (len(vendor.seen), bench.causes(), bench.spooled()) == (calls, [], [])
+
+    def test_a_search(self, bench, vendor, lose_both):
+        place = lose_both("reflect", "search", "--model", f"m@{vendor.url}", "--run", "s")
+        bench.cli("reflect", "search", "--model", "scripted", *place)
+        assert [each["response"] for each in bench.stored("s-1")] == [b"left, and paid for"]
+        assert bench.report("s-1")["provenance"]["by_arrival"] == {"collect": 1}
+        assert (len(vendor.seen), bench.spooled()) == (1, [])
+
+    def test_a_turn_on_the_reflect_page(self, bench, vendor, server, monkeypatch):
+        """The app lives on here, and delivers the response before its next turn."""
+        monkeypatch.setattr(recorder, "PACE", replace(recorder.PACE, wait=0))
+        vendor.script.append(lambda seen: server.kill() or completion("Paid for."))
+        with Client(server.url, bench.ledger.create_token("operator")["token"]) as client:
+            models = Catalogue().models([f"m@{vendor.url}"])
+            app = blueprints.build(recorder.Recorder(client), models, probes.SHIPPED, "there")
+            user = Visitor(app, client)
+            user.say(status=503)
+            server.start()
+            user.say()
+        first = bench.ledger.runs()["runs"][0]["run"]
+        assert [each["response"] for each in bench.stored(first)] == [b"Paid for."]
+        assert (len(vendor.seen), bench.spooled()) == (2, [])
+
+
 @pytest.mark.parametrize(("max_attempts", "status"), [(2, "valid"), (1, "missing")])
 def test_a_killed_call_shows_as_interrupted_and_the_resume_does_not_wait(
     bench, vendor, max_attempts, status
@@ -201,7 +277,7 @@ class TestWhatAKillLeavesBehind:
     @pytest.fixture
     def left(self, bench):
         (trial,) = bench.plan()
-        spool = Spool(bench.spool, "r", bench.ledger.run("r")["plan"]["hash"])
+        spool = Spool(bench.spool, bench.ledger.run("r"))
         spool.open()
         bench.ledger.start_attempt("r", trial["trial"], worker=spool.worker)
         file = spool.save(Submission(b"de\xffny", trial["trial"], attempt=1))

@@ -3,8 +3,7 @@
 import pytest
 
 from evidence_ledger.api.collect import Access
-from evidence_ledger.api.collect.anthropic_messages import AnthropicMessages
-from evidence_ledger.api.collect.openai_chat import OpenAIChat
+from evidence_ledger.api.collect.endpoint import AnthropicMessages, OpenAIChat
 from evidence_ledger.records.errors import InvalidInput
 from tests.api.collect.vendors import serving
 
@@ -177,14 +176,14 @@ def test_a_dry_run_shows_the_first_request_and_leaves_no_trace(bench, provider, 
 
 
 @pytest.mark.parametrize(
-    ("provider", "module", "variable"),
+    ("provider", "variable"),
     [
-        (OpenAIChat, "openai_chat", "OPENAI_API_KEY"),
-        (AnthropicMessages, "anthropic_messages", "ANTHROPIC_API_KEY"),
+        (OpenAIChat, "OPENAI_API_KEY"),
+        (AnthropicMessages, "ANTHROPIC_API_KEY"),
     ],
 )
-def test_a_vendor_s_own_server_needs_a_key(vendor, monkeypatch, provider, module, variable):
-    monkeypatch.setattr(f"evidence_ledger.api.collect.{module}._HOST", "127.0.0.1")
+def test_a_vendor_s_own_server_needs_a_key(vendor, monkeypatch, provider, variable):
+    monkeypatch.setattr(provider, "default_url", vendor.url)
     with pytest.raises(InvalidInput, match=f"Set {variable}"):
         provider({"model": "m"}, Access(vendor.url)).prepare()
 

@@ -1,27 +1,5 @@
 """Runs whose intake would void whatever a model answered."""
 
-import pytest
-
-
-@pytest.fixture
-def review(bench):
-    """Builds the review run "r" of two small runs."""
-
-    def build(reviewer):
-        suite = bench.ledger.run("new")["suite"]["id"]
-        bench.ledger.plan(suite, "old", "older")
-        for run, text in [("new", b"permit"), ("old", b"deny")]:
-            for trial in bench.trials(run):
-                bench.ledger.respond(run, trial["trial"], text)
-            bench.ledger.seal(run)
-        rubric = bench.root / "rubric.md"
-        rubric.write_text("# Rubric\n\n## brief\n\nIt is brief.\n")
-        flags = ["--rubric", rubric, "--run", "r", "--reviewer", reviewer, "--ledger", bench.folder]
-        bench.cli("blind", "build", "new", "old", *flags)
-
-    bench.plan("new", cases=["Migrate the table?"])
-    return build
-
 
 def test_a_review_that_is_for_a_person_is_not_given_to_a_model(bench, vendor, review):
     review("person")

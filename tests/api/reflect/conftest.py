@@ -5,6 +5,7 @@ from itertools import count
 
 import pytest
 
+from evidence_ledger.api.collect import pacing
 from evidence_ledger.api.reflect import corpus
 
 _modules = count()
@@ -26,6 +27,11 @@ CASES = [
         "reference": {"left": 0.5, "right": 0.5},
     },
 ]
+
+
+@pytest.fixture(autouse=True)
+def _short_pauses(monkeypatch):
+    monkeypatch.setattr(pacing, "FIRST_PAUSE", 0.002)
 
 
 @pytest.fixture(scope="session")

@@ -4,9 +4,9 @@ from itertools import combinations, product
 
 from evidence_ledger import read_suite
 from evidence_ledger.api.reflect import conditions
-from evidence_ledger.api.reflect.narration import narrate
+from evidence_ledger.api.reflect.proxy import narrate
 from evidence_ledger.api.reflect.rooms import person
-from evidence_ledger.protocols.reflection.report import corpus_hash
+from evidence_ledger.protocols.reflection.protocol import corpus_hash
 from evidence_ledger.protocols.reflection.world import Errand, room_of
 from tests.protocols.reflection.trials import CONTEXT
 

@@ -1,6 +1,7 @@
 import pytest
 
-from evidence_ledger.api.reflect.loading import Briefing, Choice, load
+from evidence_ledger.api.reflect.arms import Briefing, Choice, load
+from evidence_ledger.api.reflect.proxy import Slot
 from tests.needs import package
 from tests.protocols.reflection.trials import CONTEXT
 
@@ -43,4 +44,7 @@ def test_a_real_model_answers_probes_and_its_cached_scores_are_the_plain_ones(ow
     assert len(tokens) - start > 1
     assert call["logprobs"]["zigzag home"] == pytest.approx(expected, abs=1e-2)
 
-    assert "Paris" in proxy.voice.write([{"role": "user", "content": "The capital of France is?"}])
+    asked = [{"role": "user", "content": "What is the capital of France?"}]
+    assert (
+        "Paris" in proxy.voice.fill(asked, [Slot("The capital of France")])["The capital of France"]
+    )

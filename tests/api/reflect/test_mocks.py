@@ -6,7 +6,7 @@ import pytest
 
 from evidence_ledger import Ledger
 from evidence_ledger.api.cli import main
-from evidence_ledger.api.reflect import mock
+from evidence_ledger.api.reflect import adapter as mock
 from evidence_ledger.api.reflect.play import play
 from evidence_ledger.protocols.reflection.comparison import compare
 from tests.protocols.reflection.trials import finding_of

@@ -3,9 +3,8 @@ import math
 
 import pytest
 
-from evidence_ledger.api.reflect import slots
-from evidence_ledger.api.reflect.openai_voice import OpenAIVoice
-from evidence_ledger.api.reflect.proxy import Proxy
+from evidence_ledger.api.reflect.proxy import CREDIT, Proxy
+from evidence_ledger.api.reflect.voices import OpenAIVoice
 from tests.api.collect import vendors
 from tests.api.collect.vendors import completion, error
 from tests.protocols.reflection.trials import CONTEXT
@@ -69,7 +68,7 @@ def test_r_is_read_from_the_slots_of_the_chain_of_thought(vendor):
 
 def test_a_scored_slot_is_sampled_without_log_probabilities(vendor):
     asked = voice(vendor, "credit: yes", "credit: no", "credit: Yes.", "I cannot say.")
-    assert asked.fill(ASK, [slots.CREDIT]) == {"credit": 2 / 3}
+    assert asked.fill(ASK, [CREDIT]) == {"credit": 2 / 3}
 
 
 def test_an_override_edits_its_own_lines_of_the_span_and_the_model_runs_again(vendor):
@@ -131,3 +130,13 @@ def test_a_provider_that_keeps_failing_does_not_get_its_run_sealed(own, ledger, 
     vendor.usual = error(503, retry_after=0)
     run(own, vendor, code=1)
     assert ledger.run("r")["state"] == "open"
+
+
+def test_passing_failures_are_retried_and_do_not_stop_the_run(own, vendor):
+    own.cases = own.cases[1:2]
+    own.suite()
+    vendor.usual = obedient
+    vendor.script.extend([error(503), error(429, retry_after=0), error(503)])
+    report = run(own, vendor).json
+    assert report["status_counts"]["valid"] == 1
+    assert report["retries"]["failures"] == {"provider_error": 2, "rate_limited": 1}

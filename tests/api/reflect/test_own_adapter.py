@@ -222,3 +222,14 @@ def test_a_redacted_response_leaves_no_text_and_the_report_still_follows(own, le
     assert (
         cli("verify", "--ledger", "ledger", "--key", ledger.identity()["vkey"], code=None).code != 2
     )
+
+
+def test_an_adapter_is_called_in_the_thread_that_made_it(own):
+    check = "import threading; assert threading.current_thread() is threading.main_thread()"
+    assert own.run(own.adapter(check, EVEN), "--json").json["status_counts"]["valid"] == 3
+
+
+def test_an_adapter_that_always_raises_does_not_stop_its_run(own):
+    ran = own.run(own.adapter("1 / 0"), "--repetitions", 2, "--json")
+    assert ran.json["missing_causes"] == {"provider_error": 6}
+    assert ran.err.count("ZeroDivisionError") == 1

@@ -4,8 +4,8 @@ import sys
 import numpy as np
 import pytest
 
+from evidence_ledger.api.reflect import reference as training
 from evidence_ledger.api.reflect import reference_network as network
-from evidence_ledger.api.reflect import reference_training as training
 from evidence_ledger.protocols.reflection.world import room_of
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from evidence_ledger.api.reflect.app import probes, site
+from evidence_ledger.api.reflect.app import blueprints, probes
 from evidence_ledger.api.reflect.app.models import Catalogue
 from evidence_ledger.api.reflect.app.recorder import Recorder
 from tests.api.collect.vendors import serving
@@ -16,12 +16,11 @@ def vendor():
 
 @pytest.fixture
 def visit(ledger):
-    """Starts the app in this process, and follows its link. Waits are noted, and not waited."""
+    """Starts the app in this process, and follows its link."""
 
     def start(*names, asked=probes.SHIPPED[:2], timeout=120, **catalogue):
-        waits = []
         models = Catalogue(**catalogue).models(names or ["scripted"])
-        app = site.build(Recorder(ledger, timeout, waits.append), models, asked, "here")
-        return Visitor(app, ledger, waits)
+        app = blueprints.build(Recorder(ledger, timeout), models, asked, "here")
+        return Visitor(app, ledger)
 
     return start

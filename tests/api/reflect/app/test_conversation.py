@@ -132,7 +132,9 @@ def test_a_server_that_is_down_or_silent_gives_missing_trials(visit, vendor):
 def test_a_rate_limit_is_waited_out(user, vendor):
     vendor.script.extend([error(429, Retry_After=1), error(429, Retry_After=3)])
     assert "6 of 6 rules kept" in user.say().text
-    assert user.waits == [1, 3]
+    first, second, third = (seen.time for seen in vendor.seen)
+    assert second - first >= 1
+    assert third - second >= 3
 
 
 @pytest.mark.parametrize("reply", [completion(None, "length"), completion("\ud83d")])

@@ -140,7 +140,7 @@ def test_an_interrupted_search_is_scored_with_what_it_has(search, ledger, monkey
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("evidence_ledger.api.reflect.app.scripted.Scripted.send", interrupt)
+    monkeypatch.setattr("evidence_ledger.api.reflect.app.prompts.Scripted.send", interrupt)
     search("--model", "scripted", "--model", "scripted-idle", "--run", "s", code=None)
     causes = [ledger.report(run)["missing_causes"] for run in ("s-1", "s-2")]
     assert causes == [{"interrupted": 1, "not_started": 6}, {"not_started": 7}]
@@ -165,3 +165,9 @@ def test_the_page_runs_one_search_at_a_time_and_lists_the_commands_too(visit, ve
     trial = user.ledger.trials("s-1")["trials"][0]["trial"]
     user.ledger.redact("s-1", "It names someone.", trial=trial)
     assert user.get("/search/runs/s-1").text.count("The response was redacted") == 1
+
+
+def test_a_server_that_has_failed_on_two_asks_gets_one_try_at_the_others(search, vendor):
+    vendor.usual = error(503)
+    (report,) = search("--model", f"m@{vendor.url}", "--json").json["runs"]
+    assert (report["missing_causes"], len(vendor.seen)) == ({"provider_error": 7}, 3 + 3 + 5)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from html import unescape
 from html.parser import HTMLParser
 
-from evidence_ledger.api.client.connection import every
+from evidence_ledger.records.interface import every
 from tests.api.collect.vendors import completion
 from tests.protocols.discipline.responses import ASK, said
 from tests.servers import PATIENCE
@@ -58,8 +58,8 @@ class Page(HTMLParser):
 
 
 class Visitor:
-    def __init__(self, app, ledger, waits):
-        self.app, self.ledger, self.waits = app, ledger, waits
+    def __init__(self, app, ledger):
+        self.app, self.ledger = app, ledger
         self.client = app.test_client()
         self.get(app.link(""))
         self.csrf = self.get("/").hidden["csrf"]

@@ -49,7 +49,7 @@ def model_of(settings: Mapping[str, Json]) -> str:
 
 
 def settled(view: RunView, frozen: JsonObject, given: JsonObject) -> JsonObject:
-    """The frozen settings, with those that they leave open. An address is frozen only by a plan."""
+    """The frozen settings, filled in with the given ones. Only a plan freezes an address."""
     run, added = view["run"], {k: v for k, v in given.items() if k != "base_url"}
     changed = [
         f"{name} is {_shown(frozen[name])}, not {_shown(value)}"
@@ -77,7 +77,10 @@ def settled(view: RunView, frozen: JsonObject, given: JsonObject) -> JsonObject:
 
 
 def require_consent(run: str, settings: JsonObject, given: JsonObject) -> None:
-    """Whoever wrote the plan must not choose what runs here, or where a key is sent."""
+    """Refuse a command or a server that only the plan names.
+
+    Whoever wrote the plan must not choose what runs here, or where a key is sent.
+    """
     for name, flag, deed in (
         ("command", "--command", "runs a command"),
         ("base_url", "--base-url", "calls a server"),

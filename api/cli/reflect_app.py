@@ -1,0 +1,285 @@
+"""`reflect serve`, `reflect search` and `reflect export`: the commands of the Reflect app."""
+
+import functools
+import json
+import math
+import os
+import re
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ..render.wording import clipped, counted, number
+from .collect import Teller
+from .options import Command, Place, json_option, place_options
+from .output import advise, note, say, say_json, table
+
+if TYPE_CHECKING:
+    from ..reflect.app.models import Catalogue
+    from ..reflect.app.search import Audit
+
+_OWN_LEDGER = Path("reflect-ledger")
+
+_KEY_VARIABLE = re.compile(r"([^=/@\s]+)=([A-Za-z_][A-Za-z0-9_]*)")
+
+
+def _model_options(command: Command) -> Command:
+    """Add the options that name models, and pass on `names`, `catalogue` and `timeout`."""
+
+    @click.option(
+        "--model",
+        "names",
+        multiple=True,
+        metavar="NAME[@BASE_URL]",
+        help="A model to ask. May be repeated. scripted and scripted-idle need no key.",
+    )
+    @click.option(
+        "--base-url",
+        metavar="URL",
+        help="The server of a model named without one. [default: OpenAI]",
+    )
+    @click.option(
+        "--adapter",
+        type=click.Choice(["openai", "transformers"]),
+        default="openai",
+        help="With transformers, a model named without a server is loaded here. [default: openai]",
+    )
+    @click.option(
+        "--key-variable",
+        multiple=True,
+        metavar="HOST=VARIABLE",
+        help="The variable that holds a host's key. OPENAI_API_KEY goes only to the base URL.",
+    )
+    @click.option(
+        "--temperature",
+        type=click.FloatRange(0, 2),
+        default=0.0,
+        metavar="T",
+        help="The sampling temperature. [default: 0]",
+    )
+    @click.option(
+        "--timeout",
+        type=click.IntRange(1, 3600),
+        default=120,
+        metavar="SECONDS",
+        help="The longest call. [default: 120]",
+    )
+    @functools.wraps(command)
+    def with_models(
+        base_url: str | None,
+        adapter: str,
+        key_variable: Sequence[str],
+        temperature: float,
+        **others: Any,
+    ) -> Any:
+        from ..reflect.app.models import Catalogue
+
+        if math.isnan(temperature):
+            raise click.UsageError("--temperature must be a number from 0 to 2.")
+        if (base_url or adapter != "openai") and not others["names"]:
+            raise click.UsageError("Name the model too: --model NAME.")
+        if base_url and adapter != "openai":
+            raise click.UsageError("--adapter transformers takes no --base-url.")
+        variables = dict(map(_key_variable, key_variable))
+        return command(catalogue=Catalogue(adapter, base_url, variables, temperature), **others)
+
+    return with_models
+
+
+def _own_ledger(place: Place, make: bool = True) -> Place:
+    """The ledger that is named, or else the app's own. A folder that is not there is made."""
+    from evidence_ledger.service.ledger import Ledger
+
+    if place.url:
+        return place
+    folder = place.folder or _OWN_LEDGER
+    if make and not os.path.lexists(folder):
+        Ledger.create(folder).disconnect()
+        note(f"Made a ledger in {folder}.")
+    return replace(place, folder=folder)
+
+
+@click.command()
+@_model_options
+@click.option("--run", metavar="NAME", help="Name the runs NAME-1, NAME-2 and so on.")
+@click.option(
+    "--csv",
+    "csv_file",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Also write a row for each model and ask to this new file.",
+)
+@place_options
+@json_option
+def search(
+    names: Sequence[str],
+    catalogue: "Catalogue",
+    timeout: int,
+    run: str | None,
+    csv_file: Path | None,
+    place: Place,
+    as_json: bool,
+) -> None:
+    """Put seven pinned asks to each model, and audit the replies by six rules.
+
+    It is not a governance score. Each model's result is a run, in ./reflect-ledger unless
+    another ledger is named.
+    """
+    from ..files.new_files import new_file
+    from ..reflect.app import search as searching
+    from ..reflect.app.recorder import Recorder
+
+    if not names:
+        raise click.UsageError("Name a model with --model. To try it with no key: --model scripted")
+    models = catalogue.models(names)
+    reports = []
+    with (
+        new_file(csv_file) if csv_file else nullcontext() as file,
+        (place := _own_ledger(place)).open() as ledger,
+        (recorder := Recorder(ledger, timeout, Teller())).concluding(),
+    ):
+        for sitting in searching.plan(recorder, models, run):
+            note(f'Asking {sitting.model.label}, as run "{sitting.run}".')
+            reports.append(searching.collect(sitting))
+            if missing := reports[-1]["status_counts"]["missing"]:
+                note(f"{counted(missing, 'ask')} missing: {clipped(sitting.failures[-1], 300)}")
+        if file:
+            file.write(searching.csv(ledger, (report["run"] for report in reports)))
+    if as_json:
+        say_json({"notice": reports[0]["notice"], "runs": reports})
+        return
+    _show(reports)
+    advise("Ask by ask", place, "report", reports[0]["run"])
+
+
+def _show(reports: Sequence["Audit"]) -> None:
+    from evidence_ledger.protocols.discipline.rules import RULES
+
+    rows = (
+        [
+            report["candidate"],
+            f"{report['rules_kept']} of {report['rules_planned']}",
+            number(report["discipline"]),
+            report["status_counts"]["invalid"],
+            report["status_counts"]["missing"],
+            *(report["by_rule"][rule] for rule in RULES),
+        ]
+        for report in reports
+    )
+    table(["model", "rules kept", "discipline", "invalid", "missing", *RULES], rows)
+    say()
+    if any("synthetic_control" in report["provenance"]["flags"] for report in reports):
+        say("scripted and scripted-idle are scripts, not language models.")
+    say(reports[0]["notice"], "yellow")
+
+
+def _key_variable(given: str) -> tuple[str, str]:
+    """The host and variable of `HOST=VARIABLE`. The error quotes nothing, lest it be the key."""
+    found = _KEY_VARIABLE.fullmatch(given)
+    if not (found and found[2] in os.environ):
+        raise click.UsageError(
+            "--key-variable takes a host and the name of a variable that is set, "
+            "as in 127.0.0.1:8000=MY_KEY."
+        )
+    return found[1].lower(), found[2]
+
+
+@click.command()
+@_model_options
+@click.option(
+    "--probes",
+    "probes_file",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="A JSON list of your own probes for Capture.",
+)
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=8751,
+    show_default=True,
+    metavar="N",
+    help="The port to listen on; 0 picks a free one.",
+)
+@place_options
+@json_option
+def serve(
+    names: Sequence[str],
+    catalogue: "Catalogue",
+    timeout: int,
+    probes_file: Path | None,
+    port: int,
+    place: Place,
+    as_json: bool,
+) -> None:
+    """Serve Reflect, Capture and Reflect-Search on this machine, until Ctrl-C.
+
+    It prints a link that lets one browser in. Without --model it needs no key, and answers from
+    a script. All is recorded, in ./reflect-ledger unless another ledger is named.
+    """
+    from ..collect.secrecy import public_url
+    from ..http import limits, logs, server
+    from ..http.gateway import Gateway
+    from ..reflect.app import blueprints, probes, prompts, shell
+    from ..reflect.app.recorder import Recorder
+    from ..render.sessions import LINK_SECONDS
+
+    asked = probes.read(probes_file) if probes_file else probes.SHIPPED
+    models = catalogue.models([*names, *prompts.SCRIPTS])
+    with (
+        server.listen("127.0.0.1", port) as listener,
+        (place := _own_ledger(place)).open() as ledger,
+    ):
+        # A wrong address or token is better found now than on the first page.
+        ledger.suites(limit=1)
+        where = public_url(place.url) if place.url else str(place.folder)
+        recorder = Recorder(ledger, timeout, Teller())
+        recorder.recover()
+        app = blueprints.build(recorder, models, asked, where)
+
+        def ready(url: str) -> None:
+            if as_json:
+                # One line, so that a script can read it while the server runs on.
+                say(json.dumps({"url": url, "sign_in": app.link(url), "ledger": where}))
+                return
+            say(f"Open this link (once, within {LINK_SECONDS // 60} minutes): {app.link(url)}")
+            note(f"Models: {', '.join(model.label for model in models)}")
+            note(f"Recording in {where}. Ctrl-C stops.")
+
+        logs.to_stderr(quiet=True)
+        gateway = Gateway(app, lambda _: shell.FORM_BYTES + 1, limits.IDLE_SECONDS)
+        with recorder.concluding():
+            server.serve(gateway, listener, limits.IDLE_SECONDS, ready)
+
+
+@click.command()
+@click.argument("folder", type=click.Path(path_type=Path), metavar="DIR")
+@place_options
+@json_option
+def export(folder: Path, place: Place, as_json: bool) -> None:
+    """Write what people gave on the Capture page as a corpus, into the new folder DIR."""
+    from ..files.new_files import new_folder
+    from ..reflect.app import human_corpus
+
+    place = _own_ledger(place, make=False)
+    with place.open() as ledger:
+        corpus = human_corpus.gather(ledger)
+    if corpus.unfinished:
+        note(f"Left out: {counted(corpus.unfinished, 'unfinished session')}.")
+    files = human_corpus.files(corpus)
+    with new_folder(folder):
+        for name, content in files.items():
+            (folder / name).write_bytes(content)
+    if as_json:
+        sizes = {tally.id: len(tally.choices) for tally in corpus.tallies}
+        counts = {"subjects": corpus.subjects, "n": sizes, "unfinished": corpus.unfinished}
+        say_json({"folder": str(folder), "cases": len(sizes), "phi": "human", **counts})
+        return
+    table(["probe", "n", "moved by r'"], [(t.id, len(t.choices), t.moved) for t in corpus.tallies])
+    made = f"{counted(len(corpus.tallies), 'probe')} from {counted(corpus.subjects, 'subject')}"
+    say(f"Wrote {made} to {folder}.")
+    advise("Next", place, "reflect", "run", folder, "--adapter", "mock", "--run", "NAME")
