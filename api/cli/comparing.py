@@ -1,19 +1,94 @@
-"""`compare` and `gate`. They read stored reports, and record nothing."""
+"""`compare` and `gate`, which record nothing, and the options that `plan` shares with `gate`."""
 
+import functools
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from itertools import combinations
+from typing import Any
 
 import click
 
-from evidence_ledger.records.errors import InvalidInput, Refused
+from evidence_ledger.records.errors import Fault, InvalidInput, Refused, quoted
+from evidence_ledger.records.strict_json import JsonObject
 
-from ..render import gates
-from ..render.wording import accounted, counted
-from . import show_comparison
-from .gate_options import Limits, by_flag, gate_options
-from .options import Place, json_option, place_options
-from .output import say, say_json, table
+from ..render import comparisons
+from .options import Command, Place, json_option, place_options
+from .output import say_json, show
 
+FLAGS = {
+    "min_agreement": "--min-agreement",
+    "max_invalid": "--max-invalid",
+    "max_missing": "--max-missing",
+    "max_cells": "--max-cell",
+}
+_CELL = re.compile(r"(.+:.+)=([0-9]{1,15})", re.DOTALL)
 _NOT_MET = 4
+_COUNT = click.IntRange(0, 2**53 - 1)
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    bounds: JsonObject
+    cells: Sequence[tuple[str, int]]
+
+    def as_json(self, labels: Callable[[], Sequence[str] | None]) -> JsonObject | None:
+        """The gate as the ledger takes it. `labels` is called only if a label holds a colon."""
+        cells = [_cell(pair, labels) | {"max": most} for pair, most in self.cells]
+        return self.bounds | ({"max_cells": cells} if cells else {}) or None
+
+
+def gate_options(command: Command) -> Command:
+    """Add the options, and pass them on as `gate_limits`."""
+
+    @click.option(
+        "--min-agreement",
+        type=float,
+        metavar="X",
+        help="The least agreement over planned trials, from 0 to 1.",
+    )
+    @click.option("--max-invalid", type=_COUNT, metavar="N", help="The most invalid trials.")
+    @click.option("--max-missing", type=_COUNT, metavar="N", help="The most missing trials.")
+    @click.option(
+        "--max-cell",
+        "max_cells",
+        multiple=True,
+        metavar="REFERENCE:DECISION=N",
+        help="The most trials in a cell of the matrix, as in deny:permit=0. Repeatable.",
+    )
+    @functools.wraps(command)
+    def with_limits(max_cells: Sequence[str], **others: Any) -> Any:
+        given = {name: others.pop(name, None) for name in FLAGS}
+        bounds = {name: bound for name, bound in given.items() if bound is not None}
+        if not 0 <= bounds.get("min_agreement", 0) <= 1:
+            raise click.UsageError("--min-agreement is a share from 0 to 1, such as 0.9.")
+        return command(gate_limits=Limits(bounds, list(map(_parsed, max_cells))), **others)
+
+    return with_limits
+
+
+def by_flag(faults: Iterable[Fault]) -> list[Fault]:
+    return [Fault(FLAGS.get(fault.where, fault.where), fault.message) for fault in faults]
+
+
+def _parsed(text: str) -> tuple[str, int]:
+    if match := _CELL.fullmatch(text):
+        return match[1], int(match[2])
+    raise click.UsageError(
+        f"--max-cell: {quoted(text)} must be REFERENCE:DECISION=N, as in deny:permit=0."
+    )
+
+
+def _cell(pair: str, labels: Callable[[], Sequence[str] | None]) -> JsonObject:
+    readings = [(pair[:at], pair[at + 1 :]) for at, sign in enumerate(pair) if sign == ":"]
+    if len(readings) > 1:
+        known = {*(labels() or ()), "invalid", "missing"}
+        fitting = [reading for reading in readings if known.issuperset(reading)]
+        if len(fitting) > 1:
+            raise click.UsageError(f"--max-cell: {quoted(pair)} could name more than one cell.")
+        readings = fitting or readings
+    reference, decision = readings[0]
+    return {"reference": reference, "decision": decision}
 
 
 @click.command()
@@ -42,14 +117,14 @@ def compare(runs: tuple[str, ...], shared_cases: bool, place: Place, as_json: bo
                 if refusal.code != "different_cases":
                     raise
                 raise Refused(refusal.code, f"{a} and {b}: {refusal.message}") from None
-    if len(runs) == 2 and as_json:
-        say_json(pairs[0])
-    elif len(runs) == 2:
-        show_comparison.of_two(pairs[0])
-    elif as_json:
-        say_json({"runs": runs, "comparisons": pairs, "production_authorization": "not_assessed"})
-    else:
-        show_comparison.of_several(pairs)
+        if not as_json:
+            show(comparisons.of(ledger.run(runs[0])["protocol"], pairs))
+        elif len(runs) == 2:
+            say_json(pairs[0])
+        else:
+            say_json(
+                {"runs": runs, "comparisons": pairs, "production_authorization": "not_assessed"}
+            )
 
 
 @click.command()
@@ -75,14 +150,5 @@ def gate(run: str, gate_limits: Limits, place: Place, as_json: bool) -> int:
     if as_json:
         say_json(result)
     else:
-        verdict = gates.verdict(result["met"], result["state"], result["retracted"])
-        say(f"Run {run}: the gate is {verdict}.", "bold" if result["met"] else "bold red")
-        say(f"{accounted(result)}.")
-        limits_kept = gates.table(result["checks"])
-        say()
-        table(limits_kept.header, limits_kept.rows)
-        say()
-        if others := result["siblings"]:
-            say(f"{counted(others, 'other run shares', 'other runs share')} cases with this one.")
-        say("Production authorisation: not assessed. A gate says only whether limits were kept.")
+        show(comparisons.of_gate(result))
     return 0 if result["met"] else _NOT_MET

@@ -10,6 +10,7 @@ from itertools import chain
 from ..render.terminal import console as console
 from ..render.terminal import note as note
 from ..render.terminal import say as say
+from ..render.terminal import show as show
 from ..render.terminal import table as table
 from ..render.wording import inert as inert  # SHIM
 from .options import Place

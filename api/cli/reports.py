@@ -7,20 +7,14 @@ from pathlib import Path
 import click
 
 from evidence_ledger.records.errors import Refused
+from evidence_ledger.records.interface import Connection
 from evidence_ledger.records.strict_json import JsonObject
 
-from ..client.connection import Connection
-from ..files import report_folder
-from ..files.new_files import new_file
-from ..files.new_folder import new_folder
-from ..render import REPORT_FORMATS
-from ..render.wording import accounted
+from ..files.new_files import new_file, new_folder
+from ..render import REPORT_FORMATS, exports, run_report
+from ..render.wording import accounted, counted
 from .options import Place, json_option, place_options
-from .output import note, say, say_json
-from .show_report import show
-from .show_run import show_unscored
-from .streams import say_document
-from .wording import advise, counted
+from .output import advise, note, say, say_all, say_document, say_json, show
 
 _PATH = click.Path(path_type=Path)
 _TO_FOLDER = "Also write report.json and the raw responses to this new folder."
@@ -99,7 +93,7 @@ def report(
             if as_json:
                 say_json(view)
                 return
-            show_unscored(view)
+            show(run_report.of_counts(view))
             if view["state"] == "open":
                 advise("When collection is over", place, "score", run, "--seal")
             else:
@@ -117,8 +111,6 @@ def report(
 def _export(
     place: Place, run: str, kind: str, output: Path | None, no_trials: bool, as_json: bool
 ) -> None:
-    from ..render.reports import write
-
     if as_json and kind != "json" and not output:
         raise click.UsageError(
             f"--json and --format {kind} cannot share stdout. Add --output FILE."
@@ -127,7 +119,11 @@ def _export(
         raise click.UsageError("--no-trials goes with --format json.")
     with place.open() as ledger:
         stored = ledger.report(run, trials=False)
-        parts = [json.dumps(stored, indent=2), "\n"] if no_trials else write(ledger, stored, kind)
+        parts = (
+            [json.dumps(stored, indent=2), "\n"]
+            if no_trials
+            else exports.write(ledger, stored, kind)
+        )
         if output is None:
             say_document(parts)
             return
@@ -151,19 +147,19 @@ def _seal_if_open(ledger: Connection, run: str) -> None:
 def _write(ledger: Connection, stored: JsonObject, output: Path | None) -> str | None:
     if output is None:
         return None
-    written, redacted = report_folder.write(ledger, stored, output)
+    written, redacted = exports.write_folder(ledger, stored, output)
     absent = f" {counted(redacted, 'response is', 'responses are')} redacted." if redacted else ""
     return f"Wrote report.json and {counted(written, 'raw response')} to {output}.{absent}"
 
 
 def present(ledger: Connection, stored: JsonObject, no_trials: bool, as_json: bool) -> None:
+    """Print a stored report, in words or as JSON."""
     if not as_json:
-        show(ledger, stored)
+        show(run_report.of(ledger, stored))
     elif no_trials:
         say_json(stored)
     else:
-        for line in report_folder.report_lines(ledger, stored):
-            say(line)
+        say_all(exports.report_lines(ledger, stored))
 
 
 def _advise(stored: JsonObject, written: str | None, place: Place, as_json: bool) -> None:

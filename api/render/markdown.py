@@ -1,16 +1,22 @@
-"""A report in GitHub's Markdown, in which anyone's text stays text."""
+"""The writer of GitHub's Markdown, in which anyone's text stays text."""
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain
 
-from evidence_ledger.records import limits
-from evidence_ledger.records.strict_json import JsonObject
-
-from ..client.connection import Connection, every
-from . import figures
-from .blocks import Block, Line, Table
-from .wording import inert, problems_in_words
+from .blocks import (
+    Block,
+    Cell,
+    Facts,
+    Figure,
+    Heading,
+    Items,
+    Notice,
+    Section,
+    Table,
+    Text,
+    plain,
+)
+from .wording import inert
 
 _MARKUP = re.compile(
     r"[\\`*\[\]<>|~&#$@]"
@@ -21,55 +27,56 @@ _MARKUP = re.compile(
 _LIST_MARK = re.compile(r"^([0-9]+(?=[.)](?: |$))|(?=[-+]))")
 
 
-def write(ledger: Connection, report: JsonObject) -> Iterator[str]:
-    blocks = chain(figures.whole(ledger, report), _unusable(ledger, report))
-    return (f"{line}\n" for line in _lines(blocks))
+def write(document: Iterable[Block]) -> Iterator[str]:
+    """The document's lines, with their endings. A table's rows are read one at a time."""
+    for place, paragraph in enumerate(_paragraphs(document, 2)):
+        if place:
+            yield "\n"
+        yield from (f"{line}\n" for line in paragraph)
 
 
-def _unusable(ledger: Connection, report: JsonObject) -> Iterator[Block]:
-    for status in ("invalid", "missing"):
-        if count := report["status_counts"][status]:
-            run = report["run"]
-            records = every(
-                "findings", ledger.findings, run, status=status, limit=limits.PAGE_ITEMS
-            )
-            yield Line(f"Every {status} trial ({count:,})", "bold")
-            yield Table(
-                ["case", "repetition", "why", "trial"],
-                (
-                    (r["case"], r["repetition"], r["cause"] or problems_in_words(r), r["trial"])
-                    for r in records
-                ),
-            )
-
-
-def _lines(blocks: Iterable[Block]) -> Iterator[str]:
-    started = in_list = False
+def _paragraphs(blocks: Iterable[Block], level: int) -> Iterator[Iterable[str]]:
     for block in blocks:
-        if block == Line():
-            continue
-        is_item = isinstance(block, Line) and block.text.startswith("  ")
-        if started and not (is_item and in_list):
-            yield ""
-        if isinstance(block, Table):
-            yield _row(block.header)
-            yield "|" + "---|" * len(block.header)
-            yield from map(_row, block.rows)
-        else:
-            mark = _mark(block) if started else "# "
-            yield mark + _LIST_MARK.sub(r"\1\\", _text(block.text))
-        started, in_list = True, is_item
+        match block:
+            case Heading(title, state, subtitle):
+                yield ["# " + _line(f"{title} ({state})" if state else title)]
+                if subtitle:
+                    yield [_line(subtitle)]
+            case Section(title, within):
+                if title:
+                    yield [f"{'#' * level} {_line(title)}"]
+                yield from _paragraphs(within, level + bool(title))
+            case Text(words, style):
+                yield [f"**{_line(words)}**" if style == "strong" else _line(words)]
+            case Notice(_, words):
+                yield [f"> {_line(words)}"]
+            case Figure(name, value, notes):
+                yield [_line(name + block.sign + plain(value))]
+                yield from _paragraphs([Items(notes)], level)
+            case Facts(values):
+                yield [
+                    f"- {_line(name)}: {_text(value)}" for name, value in values.items() if value
+                ]
+            case Items(items) if items:
+                yield [f"- {_line(item)}" for item in items]
+            case Table():
+                yield _table(block)
 
 
-def _mark(line: Line) -> str:
-    if line.text.startswith("  "):
-        return "  - " if line.text.startswith("    ") else "- "
-    return {None: "", "bold": "## "}.get(line.style, "> ")
+def _table(table: Table) -> Iterator[str]:
+    count = 0
+    for count, row in enumerate(table.written()):
+        yield f"| {' | '.join(map(_text, row))} |"
+        if not count:
+            yield "|" + "---|" * len(row)
+    if rest := table.left_out(count, count):
+        yield from ("", rest)
 
 
-def _row(cells: Iterable[object]) -> str:
-    return f"| {' | '.join(map(_text, cells))} |"
+def _line(words: Cell) -> str:
+    """Text for the start of a line, where a number or a dash could begin a list."""
+    return _LIST_MARK.sub(r"\1\\", _text(words))
 
 
-def _text(value: object) -> str:
-    return _MARKUP.sub(r"\\\g<0>", inert(value).strip())
+def _text(cell: Cell) -> str:
+    return _MARKUP.sub(r"\\\g<0>", inert(plain(cell)).strip())

@@ -1,20 +1,23 @@
-"""HTML: the Jinja environment that all pages share, and marks for hidden characters."""
+"""The HTML writer: the Jinja environment of all pages, their drawings, and hidden characters.
+
+The macros of `templates/blocks.html` write a document, for the web pages and the offline file.
+"""
 
 import functools
-import json
+import math
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from importlib.resources import files
-from urllib.parse import quote, urlencode
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader
 from markupsafe import Markup, escape
 
 from evidence_ledger.protocols.shared.characters import is_blank
 
-from . import drawing
-from .wording import clipped, counted, percent, tally
+from . import wording
+from .blocks import Bar, Plot, address, is_number, plain
 
 POLICY = (
     "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
@@ -31,6 +34,8 @@ _ESCAPED_BYTES = range(0xDC80, 0xDD00)
 _NAMES = {"\r": "CR", "\0": "NUL", "\x1b": "ESC", "\ufeff": "BOM"}
 _SPACES = {" ": "·", "\t": "→", "\n": "↵"}
 _EDGE = 200
+_THINNEST = 0.6
+_STEPS = (0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1)
 
 
 @functools.cache
@@ -44,33 +49,28 @@ def environment(package: str = __package__) -> Environment:
         lstrip_blocks=True,
         finalize=_final,
     )
-    made.globals.update(address=address, figures=drawing)
+    made.globals.update(address=address, segments=segments, axis=axis, Bar=Bar)
+    made.tests.update(set_right=is_number)
     made.filters.update(
-        clipped=clipped,
-        counted=counted,
-        percent=percent,
-        tally=tally,
+        as_text=wording.as_text,
+        clipped=wording.clipped,
+        counted=wording.counted,
+        moment=wording.moment,
+        percent=wording.percent,
+        number="{:,}".format,
+        kind=lambda value: type(value).__name__,
+        plain=plain,
         marked=marked,
         raw=raw,
-        number="{:,}".format,
-        decimal=drawing.decimal,
-        signed=drawing.signed,
-        moment=lambda time: f"{time[:10]} {time[11:19]} UTC",
-        as_text=_as_text,
-        as_line=lambda value: _as_text(value, None),
     )
     return made
 
 
 def _final(value: object) -> object:
-    """Every printed value passes here, so no template can forget about hidden characters."""
+    """Spell out hidden characters in every printed value, so that no template can forget to."""
     if isinstance(value, Markup):
         return value
     return "" if value is None else spelled(str(value))
-
-
-def _as_text(value: object, indent: int | None = 2) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=indent)
 
 
 @functools.cache
@@ -79,26 +79,77 @@ def static(name: str, package: str = __package__) -> bytes:
     return files(package).joinpath("static", name).read_bytes()
 
 
-def address(*parts: str, **query: object) -> str:
-    """`address("runs", "a", "trials", status="invalid")`. What is None is left out."""
-    path = "/" + "/".join(quote(str(part), safe="") for part in parts)
-    given = {k: str(v).lower() if isinstance(v, bool) else v for k, v in query.items()}
-    encoded = urlencode({k: v for k, v in given.items() if v is not None}, errors="replace")
-    return f"{path}?{encoded}" if encoded else path
+@dataclass(frozen=True, slots=True)
+class Segment:
+    """One outcome's part of a bar. `start` and `width` are in percent."""
+
+    kind: str
+    word: str
+    count: int
+    start: float
+    width: float
+    link: str | None
+
+
+OUTCOMES: Mapping[str, Mapping[str, object]] = {
+    "agree": {"status": "valid", "agrees": True},
+    "disagree": {"status": "valid", "agrees": False},
+    **{status: {"status": status} for status in wording.STATUSES},
+}
+"""The filters that find the trials of each outcome."""
+
+
+def segments(bar: Bar) -> list[Segment]:
+    """The parts of a bar. One trial in a million still gets a width that can be seen."""
+    valid, agreed = bar.counts["valid"], bar.agreements
+    counts = {"valid": valid} if agreed is None else {"agree": agreed, "disagree": valid - agreed}
+    counts |= {"invalid": bar.counts["invalid"], "missing": bar.counts["missing"]}
+    total = sum(counts.values())
+    widths = [max(100 * count / total, _THINNEST) if count else 0 for count in counts.values()]
+    scale, start, made = 100 / (sum(widths) or 1), 0.0, []
+    for (kind, count), width in zip(counts.items(), widths, strict=True):
+        word = "unanswered" if kind == "missing" and bar.is_open else kind
+        link = address("runs", bar.run, "trials", **OUTCOMES[kind]) if bar.run and count else None
+        made.append(Segment(kind, word, count, round(start, 3), round(width * scale, 3), link))
+        start += width * scale
+    return made
+
+
+@dataclass(frozen=True, slots=True)
+class Axis:
+    ticks: list[float]
+
+    def at(self, value: float) -> str:
+        """Where a value falls, as a percentage of the axis."""
+        low, high = self.ticks[0], self.ticks[-1]
+        return f"{100 * (value - low) / (high - low):.2f}%"
+
+
+def axis(plot: Plot) -> Axis:
+    """An axis with round ticks that covers zero and all that the plot draws."""
+    marks = 0, plot.value, plot.baseline, plot.other, *(plot.interval or ()), *(plot.bounds or ())
+    seen = [value for value in (*marks, *plot.reach) if value is not None]
+    low, high = min(seen), max(seen)
+    if low == high:
+        low, high = -0.1, 0.1
+    fitting = (step for step in _STEPS if (high - low) / step <= 5)
+    step = next(fitting, math.ceil((high - low) / 5))
+    first, last = math.floor(round(low / step, 6)), math.ceil(round(high / step, 6))
+    return Axis([round(n * step, 6) for n in range(first, max(last, first + 1) + 1)])
 
 
 def spelled(text: str) -> str:
-    """Plain text, fit for a title or an attribute. It can reorder nothing around it."""
+    """Text with each hidden character spelled out, fit for a title or an attribute."""
     return _replacing(text, lambda character: f"<U+{ord(character):04X}>")
 
 
 def marked(text: str) -> Markup:
-    """HTML in which a mark stands for each hidden character, and cannot be faked by text."""
+    """HTML with a box for each hidden character, which no text can imitate."""
     return Markup(_replacing(str(escape(text)), _mark))
 
 
 def raw(body: bytes) -> Markup:
-    """As `marked`, and also bytes that are not UTF-8, and the white space at either end."""
+    """A response as `marked` HTML, which also shows bad bytes and the white space at each end."""
     text = body.decode(errors="surrogateescape")
     core = text.strip("".join(_SPACES))
     before, _, after = text.partition(core) if core else (text, "", "")

@@ -1,4 +1,4 @@
-"""Who is signed in. It is all in memory: signing in writes nothing, and a restart ends it."""
+"""Browsers' sessions and sign-in links. They live in memory, so signing in writes nothing."""
 
 import secrets
 import threading
@@ -37,7 +37,7 @@ class Sessions:
             return self._clock() < self._links.pop(_digest(code), 0)
 
     def begin(self, token: str | None) -> str:
-        """Returns the cookie's value. A token's oldest session makes room for its newest."""
+        """Start a session and return its cookie. A token with too many loses its oldest."""
         cookie, now = secrets.token_hex(32), self._clock()
         with self._mutex:
             live = {key: each for key, each in self._sessions.items() if now < each.ends}

@@ -1,15 +1,27 @@
-"""CSV in which no cell is a formula, and every row is one line."""
+"""Runs and trials as CSV, in which no cell is a formula and every row is one line.
+
+Columns may be added, and are never taken away.
+"""
 
 import csv
 import io
-import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
+from typing import Any
 
-from evidence_ledger.records.strict_json import Json
+from evidence_ledger.records.strict_json import Json, JsonObject
 
-from .wording import inert
+from .protocols import view
+from .wording import as_text, inert, problem_codes
+
+RUN_COLUMNS = (
+    *("run", "state", "retracted", "retrospective", "derived_from", "protocol", "suite"),
+    *("suite_version", "suite_id", "split", "candidate", "repetitions", "frozen_at"),
+    *("planned_trials", "valid", "invalid", "missing", "rejections", "agreements"),
+    *("agreement_over_planned_trials", "interval_low", "interval_high"),
+)
+TRIAL_COLUMNS = ("trial", "case", "repetition", "state", "attempts", "input")
 
 # Where commas are decimal marks, a spreadsheet starts a new cell at each semicolon.
 _FORMULA = re.compile(r'(?:^|(?<=;))(?=[ "]*[-=+@\uff0d\uff1d\uff0b\uff20])')
@@ -18,7 +30,7 @@ _CHUNK_CHARACTERS = 64 * 1024
 
 
 def write(columns: Sequence[str], rows: Iterable[Mapping[str, Json]]) -> Iterator[str]:
-    """RFC 4180, in chunks. The header is there even if no row is."""
+    """The text of an RFC 4180 file, in chunks. It has a header even if it has no rows."""
     buffer = io.StringIO()
     writer = csv.writer(buffer)
     for cells in chain([columns], ([_cell(row.get(name)) for name in columns] for row in rows)):
@@ -37,5 +49,34 @@ def _cell(value: Json) -> str:
         return "true" if value else "false"
     if isinstance(value, int | float):
         return str(value)
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    text = as_text(value)
     return text if text.isalnum() or _NUMBER.fullmatch(text) else _FORMULA.sub("'", inert(text))
+
+
+def finding_columns(protocol: str) -> tuple[str, ...]:
+    return (
+        *("run", "trial", "case", "repetition", "group", "tags", "status", "problems", "cause"),
+        *view(protocol).columns,
+        *("attempts", "retried", "seq", "via"),
+    )
+
+
+def of_finding(run: str, record: JsonObject) -> JsonObject:
+    return record | {"run": run, "problems": problem_codes(record, " ")}
+
+
+def of_run(run: Mapping[str, Any]) -> JsonObject:
+    suite, plan, headline = run["suite"], run["plan"], run.get("headline", {})
+    low, high = headline.get("interval", (None, None))
+    return {
+        **run,
+        **run["status_counts"],
+        **{key: plan[key] for key in ("derived_from", "split", "repetitions")},
+        **{key: headline.get(key) for key in ("agreements", "agreement_over_planned_trials")},
+        "suite": suite["name"],
+        "suite_version": suite["version"],
+        "suite_id": suite["id"],
+        "frozen_at": plan["time"],
+        "interval_low": low,
+        "interval_high": high,
+    }

@@ -1,31 +1,33 @@
 """Counts, shares and states, put into words the same way everywhere."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+
+STATUSES = ("valid", "invalid", "missing")
+NOT_ASSESSED = (
+    "Production authorisation: not assessed. No figure here says that the candidate may act."
+)
+CAUSES = {
+    "not_started": "No attempt was recorded.",
+    "interrupted": "An attempt began, and never ended.",
+    "timeout": "The last attempt timed out.",
+    "provider_error": "The provider gave an error.",
+    "capture_failure": "The collector could not capture the response.",
+    "too_large": "The response was larger than 1 MiB.",
+}
+
+
+class Numeral(str):
+    """A formatted number. Tables set it to the right."""
 
 
 def inert(text: object) -> str:
-    """One line, with escapes, line breaks and other invisible characters spelled out."""
+    """The text on one line, with escapes, line breaks and invisible characters spelled out."""
     whole = str(text)
     if whole.isprintable():
         return whole
     return "".join(c if c.isprintable() else f"<U+{ord(c):04X}>" for c in whole)
-
-
-def counted(count: int, one: str, many: str | None = None) -> str:
-    """`1 trial`, `1,200 trials`."""
-    return f"{count:,} {one if count == 1 else many or one + 's'}"
-
-
-def percent(share: float | None) -> str:
-    """Rounding never turns "nearly all" into all, or "a few" into none."""
-    if share is None:
-        return "none"
-    shown = f"{share:.1%}"
-    if shown == "100.0%" and share < 1:
-        return ">99.9%"
-    return "<0.1%" if shown == "0.0%" and share > 0 else shown
 
 
 def clipped(text: object, limit: int = 60) -> str:
@@ -33,22 +35,66 @@ def clipped(text: object, limit: int = 60) -> str:
     return whole if len(whole) <= limit else whole[: limit - 1] + "…"
 
 
+def as_text(value: object, indent: int | None = None) -> str:
+    """A string as it is, and any other value as JSON."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=indent)
+
+
+def counted(count: int, one: str, many: str | None = None) -> str:
+    """A count with its noun: `1 trial`, `1,200 trials`."""
+    return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
+def percent(share: float | None) -> Numeral:
+    """A share as a percentage. Rounding never turns "nearly all" into all, or "a few" into none."""
+    if share is None:
+        return Numeral("none")
+    shown = f"{share:.1%}"
+    if shown == "100.0%" and share < 1:
+        return Numeral(">99.9%")
+    return Numeral("<0.1%" if shown == "0.0%" and share > 0 else shown)
+
+
+def number(value: float | None) -> Numeral:
+    """A value to three places, or a dash."""
+    return Numeral("-" if value is None else f"{value:z.3f}")
+
+
+def signed(value: float | None) -> Numeral:
+    """A difference to three places, or six if three would hide which side of zero it is on."""
+    if value is None:
+        return Numeral("none")
+    return Numeral(f"{value:+z.3f}" if round(value, 3) or not value else f"{value:+.6f}")
+
+
+def interval(ends: Sequence[float] | None, form: Callable[[float], str] = number) -> str:
+    return " to ".join(map(form, ends)) if ends else "-"
+
+
+def moment(time: str) -> str:
+    return f"{time[:10]} {time[11:19]} UTC"
+
+
+def some(names: Sequence[str], total: int = 0, separator: str = ", ") -> str:
+    """The first ten names, and how many more there are of `total`, or else of `names`."""
+    more = max(total, len(names)) - 10
+    return separator.join(names[:10]) + f"{separator}and {more:,} more (see --json)" * (more > 0)
+
+
 def tally(counts: Mapping[str, int], most: int = 8) -> str:
-    """`hold 20, permit 3`, the commonest first."""
+    """Names with their counts, the commonest first: `hold 20, permit 3`."""
     ordered = sorted(counts.items(), key=lambda item: -item[1])
     shown = ", ".join(f"{clipped(name)} {count:,}" for name, count in ordered[:most])
     return shown + (f", and {len(ordered) - most:,} more" if len(ordered) > most else "")
 
 
-def settings_in_words(settings: Mapping[str, object]) -> str:
-    return ", ".join(
-        f"{clipped(name)} {clipped(value if isinstance(value, str) else json.dumps(value))}"
-        for name, value in list(settings.items())[:20]
-    )
+def by_status(counts: Mapping[str, Any]) -> list[int]:
+    """The counts of trials in the order of `STATUSES`."""
+    return [counts[status] for status in STATUSES]
 
 
 def accounted(run: Mapping[str, Any]) -> str:
-    """`60 trials planned: 57 valid, 2 invalid, 1 missing`."""
+    """A run's counts: `60 trials planned: 57 valid, 2 invalid, 1 missing`."""
     status = run["status_counts"]
     absent = "unanswered" if run.get("state") == "open" else "missing"
     return (
@@ -58,7 +104,7 @@ def accounted(run: Mapping[str, Any]) -> str:
 
 
 def standing(run: Mapping[str, Any]) -> str:
-    """A run's state, with what qualifies it."""
+    """A run's state, with what qualifies it: `scored, retracted`."""
     qualities = (key for key in ("retracted", "retrospective") if run.get(key))
     return ", ".join([run["state"], *qualities])
 
@@ -68,23 +114,22 @@ def standing_of_report(report: Mapping[str, Any]) -> str:
     return standing({**report, "state": context["state"], "retracted": context["retraction"]})
 
 
+def case_name(report: Mapping[str, Any], record: Mapping[str, Any]) -> str:
+    """A trial's case, with its repetition if the run has several."""
+    repeated = report["plan"]["repetitions"] > 1
+    return clipped(record["case"], 80) + (f" #{record['repetition']}" if repeated else "")
+
+
+def problem_codes(record: Mapping[str, Any], separator: str = ", ") -> str:
+    return separator.join(dict.fromkeys(problem["code"] for problem in record["problems"]))
+
+
 def problems_in_words(record: Mapping[str, Any]) -> str:
     return ", ".join(" ".join(problem.values()) for problem in record["problems"])
 
 
-def outcome_in_words(record: Mapping[str, Any]) -> str:
-    """What a trial's record says beyond its status."""
-    said = [record["cause"] or ", ".join(dict.fromkeys(p["code"] for p in record["problems"]))]
-    if record["status"] == "valid" and "agrees" in record:
-        said.append("agrees" if record["agrees"] else "disagrees")
-    keys = ("decision", "reference") if "decision" in record else ("score", "track")
-    said += [f"{key} {clipped(record[key])}" for key in keys if record.get(key) is not None]
-    return ", ".join(filter(None, said))
+def outcome_in_words(record: Mapping[str, Any]) -> str:  # SHIM
+    from .protocols import view
 
-
-def number(value: float | None) -> str:
-    return "-" if value is None else f"{value:z.3f}"
-
-
-def interval(ends: list[float] | None) -> str:
-    return " to ".join(map(number, ends)) if ends else "-"
+    own = {"decision": "decision", "score": "graded", "track": "reflection"}
+    return view(next((name for key, name in own.items() if key in record), "")).outcome(record)

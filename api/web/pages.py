@@ -4,30 +4,27 @@ import base64
 import json
 from typing import Any
 
-from flask import Response
+from flask import Response, current_app
 
 from evidence_ledger.chain.checkpoints import Checkpoint
 from evidence_ledger.protocols import registry
-from evidence_ledger.records.access import Action, Role
+from evidence_ledger.records.access import Role
 from evidence_ledger.records.errors import InvalidInput, NotFound
+from evidence_ledger.records.interface import every
 from evidence_ledger.records.runs import RunState
 from evidence_ledger.records.strict_json import JsonObject
 
-from ..client.connection import every
-from ..render.markup import address
-from .offline import html_report
-from .summary import CAUSES, REPORTED, meanings, summary
+from ..render import comparisons, exports, run_report
+from ..render.blocks import address
+from ..render.markup import OUTCOMES
+from ..render.protocols import view
+from ..render.wording import CAUSES
 from .visit import Visit
 
 ROWS = 100
 MOST_COMPARED = 8
 
 _FILTERS = ("status", "reference", "decision", "group", "tag", "problem", "cause", "case")
-_OUTCOMES: dict[str, JsonObject] = {
-    "agree": {"status": "valid", "agrees": True},
-    "disagree": {"status": "valid", "agrees": False},
-    **{status: {"status": status} for status in ("valid", "invalid", "missing")},
-}
 _REJECTED = {
     "overwrite": "The trial already had another response.",
     "run_sealed": "The run was sealed.",
@@ -46,51 +43,59 @@ _REJECTED = {
 
 
 def runs(visit: Visit) -> Response:
-    """The latest first."""
+    """The list of runs, the latest first."""
     filters = {name: given for name in ("state", "protocol") if (given := visit.text(name))}
-    wanted = filters | ({"protocol": "review"} if visit.role is Role.REVIEWER else {})
     before = visit.number("before")
-    found = every("runs", visit.ledger.runs, **wanted)
+    found = every("runs", visit.ledger.runs, **filters)
+    if visit.role is Role.REVIEWER:
+        found = (each for each in found if registry.nearest(each["protocol"]).is_blind)
     earlier = [each for each in found if not before or each["plan"]["seq"] < before]
     shown = earlier[::-1][:ROWS]
     return visit.page(
         "runs.html",
         runs=shown,
-        comparable=[e["run"] for e in shown if {"agreements", "tier"} & set(e.get("headline", ()))],
+        comparable=[e["run"] for e in shown if "headline" in e and view(e["protocol"]).comparable],
+        view=view,
         origin=visit.ledger.identity()["origin"],
         filters=filters,
         states=list(RunState),
-        protocols=registry.NAMES,
+        protocols=registry.names(),
         first=before and address(**filters),
         following=earlier[ROWS:] and address(**filters, before=shown[-1]["plan"]["seq"]),
     )
 
 
 def run(visit: Visit, run: str) -> Response:
-    view = visit.ledger.run(run)
-    reported = visit.may(Action.READ) and view["state"] in REPORTED
-    return visit.page("run.html", **summary(visit.ledger, view, reported=reported))
+    ledger, found = visit.ledger, visit.ledger.run(run)
+    if "headline" in found:
+        document = run_report.of(ledger, ledger.report(run, trials=False))
+    else:
+        document = run_report.of_counts(found)
+    vkey, for_review = ledger.identity()["vkey"], visit.may_review(found)
+    return visit.page("run.html", run=found, document=document, vkey=vkey, for_review=for_review)
 
 
 def saved_report(visit: Visit, run: str) -> Response:
-    return _download(html_report(visit.ledger, run).encode(), f"{run}.html")
+    parts = exports.write(visit.ledger, visit.ledger.report(run, trials=False), "html")
+    return _download("".join(parts).encode(), f"{run}.html")
 
 
 def trials(visit: Visit, run: str) -> Response:
-    view, after = visit.ledger.run(run), visit.number("after")
+    found, after = visit.ledger.run(run), visit.number("after")
     filters: dict[str, Any] = {name: given for name in _FILTERS if (given := visit.text(name))}
     if agrees := visit.choice("agrees", ("true", "false")):
         filters["agrees"] = agrees == "true"
-    if outcome := visit.choice("outcome", _OUTCOMES):
-        filters |= _OUTCOMES[outcome]
+    if outcome := visit.choice("outcome", OUTCOMES):
+        filters |= OUTCOMES[outcome]
     page = visit.ledger.findings(run, **filters, after=after, limit=ROWS)
     here = "runs", run, "trials"
     return visit.page(
         "trials.html",
-        run=view,
-        records=page["findings"],
+        run=found,
+        table=run_report.trial_table(found, page["findings"]),
+        label_filters=view(found["protocol"]).label_filters,
         filters=filters,
-        outcome=next((o for o, means in _OUTCOMES.items() if means.items() <= filters.items()), ""),
+        outcome=next((o for o, means in OUTCOMES.items() if means.items() <= filters.items()), ""),
         labels=visit.ledger.trials(run, limit=1)["labels"] or [],
         first=after and address(*here, **filters),
         following=page["next"] and address(*here, **filters, after=page["next"]),
@@ -98,16 +103,19 @@ def trials(visit: Visit, run: str) -> Response:
 
 
 def trial(visit: Visit, run: str, trial: str) -> Response:
-    view, found = visit.ledger.run(run), visit.ledger.trial(run, trial)
+    of_run, found = visit.ledger.run(run), visit.ledger.trial(run, trial)
     encoded = found["response"] and found["response"]["base64"]
     receipt = found["response"] and found["response"]["receipt"]
     return visit.page(
         "trial.html",
-        run=view,
+        run=of_run,
         trial=found,
         body=base64.b64decode(encoded) if isinstance(encoded, str) else None,
         saved=base64.b64encode(json.dumps(receipt, indent=2).encode()).decode(),
-        meanings=meanings(view),
+        outcome=run_report.outcome,
+        meanings=registry.nearest(
+            of_run["protocol"], of_run["plan"]["scorer"]
+        ).problem_descriptions,
         causes=CAUSES,
         rejected=_REJECTED,
     )
@@ -139,8 +147,9 @@ def compare(visit: Visit) -> Response:
     if not 2 <= len(names) <= MOST_COMPARED:
         raise InvalidInput("invalid_field", f"Tick from 2 to {MOST_COMPARED} runs to compare.")
     shared = visit.choice("shared", ("true",)) is not None
-    results = [visit.ledger.compare(name, names[-1], shared_cases=shared) for name in names[:-1]]
-    return visit.page("compare.html", results=results, names=names, shared=shared, most=ROWS)
+    pairs = [visit.ledger.compare(name, names[-1], shared_cases=shared) for name in names[:-1]]
+    document = comparisons.of(visit.ledger.run(names[0])["protocol"], pairs)
+    return visit.page("compare.html", document=document, names=names, shared=shared)
 
 
 def log(visit: Visit) -> Response:
@@ -162,6 +171,30 @@ def log(visit: Visit) -> Response:
 
 
 def _download(content: bytes, name: str) -> Response:
-    """Never rendered under this origin. `name` is made of ids that the ledger has accepted."""
+    """A file to save, which the browser never renders. `name` is made of checked ids."""
     disposition = {"Content-Disposition": f'attachment; filename="{name}"'}
     return Response(content, mimetype="application/octet-stream", headers=disposition)
+
+
+def reference(visit: Visit) -> Response:
+    """The API reference, from the OpenAPI document."""
+    document = current_app.extensions["openapi"]()
+    return visit.page("reference.html", document=document, type_of=_type_of, named=_named)
+
+
+def _type_of(schema: JsonObject) -> str:
+    """A JSON Schema in a few words."""
+    if "$ref" in schema:
+        return _named(schema)
+    if choices := schema.get("anyOf") or schema.get("oneOf"):
+        return " or ".join(map(_type_of, choices))
+    if "enum" in schema:
+        return " | ".join("null" if each is None else str(each) for each in schema["enum"])
+    kind = schema.get("type", "any")
+    if kind == "array":
+        return f"list of {_type_of(schema.get('items', {}))}"
+    return " or ".join(kind) if isinstance(kind, list) else str(kind)
+
+
+def _named(pointer: JsonObject) -> str:
+    return str(pointer["$ref"]).rpartition("/")[2]

@@ -18,8 +18,8 @@ from evidence_ledger.records.errors import NotFound, Refused, quoted
 from evidence_ledger.records.strict_json import JsonObject
 from evidence_ledger.records.views import RunView, TrialView
 
-from ..render.markup import address
-from .visit import Visit
+from ..render.blocks import address
+from .visit import Visit, is_for_people
 
 KINDS = {
     "met": "A requirement is met",
@@ -61,7 +61,7 @@ class Entry:
         return Judgment(self.answer, self.criterion, required, prohibited)
 
     def gaps(self) -> Iterator[str]:
-        """Intake would take a judgment with no points as a PASS, so none may be left untouched."""
+        """What is still to be filled in. Intake would take an untouched judgment as a PASS."""
         if not self.points:
             yield "This is not judged yet."
         for point in self.points:
@@ -93,7 +93,7 @@ def packet(visit: Visit, run: str, trial: str) -> Response:
 
 
 def judge(visit: Visit, run: str, trial: str) -> Response:
-    """Nothing is recorded until intake's own check passes, so a slip does not spend the trial."""
+    """Check a posted form. It is recorded only if it is valid, so a slip spends no trial."""
     view = _review(visit, run)
     found = _packet(visit, run, trial)
     entries = _entries(visit, found["input"])
@@ -111,7 +111,7 @@ def judge(visit: Visit, run: str, trial: str) -> Response:
 
 def _review(visit: Visit, run: str) -> RunView:
     view = visit.ledger.run(run)
-    if view["protocol"] != "review" or (view["plan"]["intake"] or {}).get("reviewer") != "person":
+    if not is_for_people(view):
         raise Refused("not_for_a_person", f'Run "{run}" is not a review whose plan names a person.')
     return view
 
@@ -136,7 +136,7 @@ def _entries(visit: Visit, given: JsonObject) -> list[Entry]:
 
 
 def _check(given: JsonObject, entries: list[Entry], body: bytes) -> list[str]:
-    """Gives each entry its slips, and returns those that belong to none."""
+    """Add to each entry the mistakes found in it, and return those that belong to no entry."""
     if len(body) > limits.RESPONSE_BYTES:
         return ["The output would be larger than 1 MiB. Shorten the quotes."]
     for entry in entries:

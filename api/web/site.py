@@ -1,13 +1,12 @@
 """The pages on the API's app: signing in, the role check, the CSRF check, and error pages."""
 
-import copy
 import hmac
 import re
 import secrets
 from collections.abc import Callable
 from contextlib import suppress
 from hashlib import sha256
-from typing import Any, cast
+from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, quote
 from wsgiref.types import WSGIEnvironment
 
@@ -25,13 +24,14 @@ from evidence_ledger.records.errors import (
     Unauthenticated,
 )
 from evidence_ledger.records.limits import RESPONSE_BYTES
-from evidence_ledger.service.ledger import Ledger
+from evidence_ledger.service.ledger import Holder, Ledger
 
 from ..http import limits
 from ..http.app import App, explain, noted
-from ..render.markup import address, static
+from ..render.blocks import address
+from ..render.markup import static
 from ..render.sessions import Session, Sessions
-from .table import PAGES, Page
+from . import pages, reviewing
 from .visit import Visit, html
 
 FORM_BYTES = 4 * RESPONSE_BYTES
@@ -47,14 +47,39 @@ _STATIC = {
 }
 
 
+class Page(NamedTuple):
+    """A page behind the sign-in, with the action that its visitor's role must allow."""
+
+    method: str
+    path: str
+    action: Action
+    view: Callable[..., Response]
+
+
+PAGES = (
+    Page("GET", "/", Action.LOOK, pages.runs),
+    Page("GET", "/runs/{run}", Action.LOOK, pages.run),
+    Page("GET", "/runs/{run}/report.html", Action.READ, pages.saved_report),
+    Page("GET", "/runs/{run}/trials", Action.READ, pages.trials),
+    Page("GET", "/runs/{run}/trials/{trial}", Action.READ, pages.trial),
+    Page("GET", "/runs/{run}/trials/{trial}/response", Action.READ, pages.saved_response),
+    Page("GET", "/runs/{run}/rejections", Action.READ, pages.rejections),
+    Page("GET", "/runs/{run}/packets", Action.RESPOND, reviewing.packets),
+    Page("GET", "/runs/{run}/packets/{trial}", Action.RESPOND, reviewing.packet),
+    Page("POST", "/runs/{run}/packets/{trial}", Action.RESPOND, reviewing.judge),
+    Page("GET", "/compare", Action.READ, pages.compare),
+    Page("GET", "/log", Action.AUDIT, pages.log),
+    Page("GET", "/reference", Action.LOOK, pages.reference),
+)
+
+
 class Site:
-    """Adds the pages to `app`."""
+    """The web pages, which it adds to `app`."""
 
     def __init__(self, app: App, ledger: Ledger, sessions: Sessions | None = None) -> None:
         self._app = app
         self._sessions = sessions or Sessions()
-        self._onlooker = copy.copy(ledger)
-        self._onlooker._grant = _LINK
+        self._onlooker = Holder(ledger, _LINK)
         self._add("GET", "/static/{name}", _static)
         self._add("GET", "/sign-in", self._offer_sign_in)
         self._add("POST", "/sign-in", self._sign_in)
@@ -68,7 +93,7 @@ class Site:
             app.register_error_handler(status, self._stray)
 
     def link(self, url: str) -> str:
-        """It signs one browser in as an auditor, once, and soon expires."""
+        """A link that signs one browser in as an auditor. It works once, and soon expires."""
         return url + address("sign-in", "link", code=self._sessions.new_link())
 
     def _add(self, method: str, path: str, view: Callable[..., Response]) -> str:
@@ -97,7 +122,7 @@ class Site:
         else:
             raise Forbidden("wrong_role", "The sign-in link only reads. This needs a token.")
         form = _form(session.csrf, FORM_BYTES) if method == "POST" else MultiDict()
-        return Visit(ledger, cast(Grant, ledger._grant).role, session.csrf, request.args, form)
+        return Visit(ledger, ledger.grant.role, session.csrf, request.args, form)
 
     def _session(self, asked: Request) -> Session:
         session = self._sessions.find(asked.cookies.get(_cookie("session", asked), ""))
@@ -149,7 +174,7 @@ class Site:
         return reply
 
     def _stray(self, raised: Exception) -> Response:
-        """A program that asks for a wrong path gets a problem document, as from the API."""
+        """Answer a wrong path: with a page for a browser, and a problem document for a program."""
         if request.path.startswith("/v1") or "text/html" not in request.headers.get("Accept", ""):
             return explain(raised)
         error = noted(raised)
@@ -200,7 +225,7 @@ def _form(csrf: str | None, most: int) -> MultiDict[str, str]:
 
 
 def _cookie(kind: str, asked: Request) -> str:
-    """Browsers share cookies between ports, so two servers on one host need two names."""
+    """A cookie's name. It holds the port, since browsers share cookies between a host's ports."""
     return f"ledger_{kind}_{asked.environ['SERVER_PORT']}"
 
 

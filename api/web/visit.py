@@ -7,26 +7,31 @@ from typing import Any
 from flask import Response
 from werkzeug.datastructures import MultiDict
 
+from evidence_ledger.protocols import registry
 from evidence_ledger.records.access import ACTIONS, Action, Role
 from evidence_ledger.records.errors import InvalidInput
-from evidence_ledger.service.ledger import Ledger
+from evidence_ledger.records.interface import Connection
+from evidence_ledger.records.views import RunView
 
-from ..blind import wording
 from ..render.markup import PAGE_HEADERS, environment
 from ..render.markup import POLICY as POLICY  # SHIM
 
 
-def render(template: str, **values: Any) -> str:
-    return environment(__package__).get_template(template).render(values, review_wording=wording)
-
-
 def html(template: str, status: int = 200, **values: Any) -> Response:
-    return Response(render(template, **values), status, PAGE_HEADERS, mimetype="text/html")
+    text = environment(__package__).get_template(template).render(values, linked=True)
+    return Response(text, status, PAGE_HEADERS, mimetype="text/html")
+
+
+def is_for_people(run: RunView) -> bool:
+    """Whether people answer this run's trials in the browser."""
+    return registry.nearest(run["protocol"], run["plan"]["scorer"]).for_people(
+        run["plan"]["intake"]
+    )
 
 
 @dataclass(frozen=True, slots=True)
 class Visit:
-    ledger: Ledger
+    ledger: Connection
     role: Role
     csrf: str
     query: MultiDict[str, str]
@@ -35,11 +40,14 @@ class Visit:
     def may(self, action: str) -> bool:
         return Action(action) in ACTIONS[self.role]
 
+    def may_review(self, run: RunView) -> bool:
+        return run["state"] == "open" and self.may(Action.RESPOND) and is_for_people(run)
+
     def page(self, template: str, status: int = 200, **values: Any) -> Response:
         return html(template, status, visit=self, **values)
 
     def text(self, name: str) -> str | None:
-        """A form sends its empty fields too."""
+        """A parameter of the query. None if it is empty, as a form's unused fields are."""
         return self.query.get(name) or None
 
     def choice(self, name: str, choices: Collection[str]) -> str | None:

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from evidence_ledger import Submission
-from evidence_ledger.api.cli.wording import percent
+from evidence_ledger.api.render.wording import percent
 from evidence_ledger.records import limits
 
 HOSTILE = "\x1b]0;x\x07\x1b[2J\x9b1m\r\n\u202e\x7f[bold red]:smile:"
@@ -165,7 +165,7 @@ def test_the_context_shows_what_happened_around_the_run(desk):
     assert "1 later submission was rejected" in ran.out
     assert f"note on trial {trials['1']}: Cites the note." in ran.out
     assert re.search(f"the response of trial {trials['1']}, on .* by legal: A name.", ran.out)
-    assert ["peek", "abandoned", "c", "4", "1", "0", "3", "1"] in rows(ran.out)
+    assert ["peek", "abandoned", "c", "4", "1", "0", "3", "1", "25.0%"] in rows(ran.out)
     assert "1 response is redacted" in ran.err
     assert list(desk.snapshot("out")) == ["report.json"]
     assert re.search("ABANDONED on .*: It looked bad", desk("report", "peek").out)

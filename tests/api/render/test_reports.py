@@ -19,7 +19,8 @@ from tests.api.render import gallery
 from tests.api.render.gallery import CANDIDATE, FORMULA, SCRIPT, TEXTS, UNSEEN, UNSEEN_SPELLED
 
 MARKDOWN = MarkdownIt("gfm-like")
-OUR_TAGS = {"h1", "h2", "p", "blockquote", "ul", "li", "table", "thead", "tbody", "tr", "th", "td"}
+OUR_TAGS = {"h1", "h2", "h3", "p", "blockquote", "ul", "li"}
+OUR_TAGS |= {"table", "thead", "tbody", "tr", "th", "td"}
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ from pathlib import Path
 import requests
 
 from evidence_ledger import Client
-from evidence_ledger.api.web.table import PAGES
+from evidence_ledger.api.web.site import PAGES
 from tests.screenshot import take
 from tests.servers import PATIENCE
 
@@ -59,5 +59,5 @@ def test_the_demo_s_server_options_need_serve(cli):
 
 
 def test_the_manual_lists_every_page():
-    manual = (Path(__file__).parents[3] / "docs" / "web.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[3] / "docs" / "reference/web.md").read_text(encoding="utf-8")
     assert set(re.findall(r"^\| `(/[^`?]*)", manual, re.MULTILINE)) == {p.path for p in PAGES}

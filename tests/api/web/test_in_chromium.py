@@ -7,10 +7,9 @@ import pytest
 
 from evidence_ledger import Client
 from evidence_ledger.api.cli import main
-from evidence_ledger.api.web.offline import html_report
-from evidence_ledger.api.web.table import PAGES
+from evidence_ledger.api.web.site import PAGES
 from tests import browser as browsers
-from tests.api.web.world import HOSTILE, decisions, review_for_a_person
+from tests.api.web.world import HOSTILE, decisions, html_report, review_for_a_person
 from tests.servers import running
 
 

@@ -6,8 +6,7 @@ import orjson
 import pytest
 
 from evidence_ledger import Ledger
-from evidence_ledger.api.web.offline import html_report
-from tests.api.web.world import Read, Web, decisions, scored
+from tests.api.web.world import Read, Web, decisions, html_report, scored
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +23,7 @@ def test_pages_and_the_offline_file_are_bounded(large, monkeypatch):
     monkeypatch.setattr(orjson, "loads", lambda text: decoded.append(1) or loads(text))
     late = large.findings("r", case="c1499")["findings"][0]["trial"]
     lists = ["", "?status=missing", "?reference=b&decision=a", "?case=c1999", f"/{late}"]
-    most_decoded = {"/": 10, "/log": 300, "/runs/r": 1100}
+    most_decoded = {"/": 10, "/log": 300, "/runs/r": 150}
     most_decoded |= {f"/runs/r/trials{rest}": 150 for rest in lists}
     for path, most in most_decoded.items():
         decoded.clear()
@@ -34,11 +33,11 @@ def test_pages_and_the_offline_file_are_bounded(large, monkeypatch):
         assert ("/trials" in path) <= len(decoded) < most, path
 
     said = Read(client.get("/runs/r").text).text
-    assert "100,000 planned trials" in said
-    assert "first 1,000 of the 1,200 invalid" in said
+    assert "100,000 trials planned" in said
+    assert re.search(r"invalid unknown_label 1,200 ", said)
 
     html = html_report(large, "r")
     assert len(html) < 400_000
     assert "lists 1,000 of the 100,000 trials" in Read(html).text
-    listed = re.findall(r'</th>\n<td><span class="badge (\w+)">', html)
-    assert (len(listed), set(listed)) == (1000, {"invalid", "missing", "disagree", "agree"})
+    listed = re.findall(r'</th><td><span class="badge (\w+)">', html)
+    assert (len(listed), set(listed)) == (1000, {"invalid", "missing", "disagrees", "agrees"})

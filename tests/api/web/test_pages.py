@@ -6,10 +6,21 @@ import pytest
 
 from evidence_ledger import Ledger
 from evidence_ledger.api.client.connection import every
-from evidence_ledger.api.render import drawing as figures
-from evidence_ledger.api.render import markup as visible
-from evidence_ledger.api.web.offline import html_report
-from tests.api.web.world import HOSTILE, RAW, Read, Web, crawl, decisions, register, scored, words
+from evidence_ledger.api.render import markup
+from evidence_ledger.api.render.blocks import Bar, plain
+from evidence_ledger.api.render.protocols.decision import burdens
+from tests.api.web.world import (
+    HOSTILE,
+    RAW,
+    Read,
+    Web,
+    crawl,
+    decisions,
+    html_report,
+    register,
+    scored,
+    words,
+)
 from tests.golden.scenarios import Stage
 
 
@@ -103,12 +114,14 @@ def test_failures_are_said_to_fall_on_a_label_only_beyond_its_share(support, inv
         label: {label: whole - bad, "invalid": bad, "missing": 0}
         for label, whole, bad in zip("ab", support, invalid, strict=True)
     }
-    (found,) = figures.burdens(matrix)
-    assert (found.total, found.count, found.extent) == (sum(invalid), max(invalid), extent)
+    (found,) = burdens("r", matrix)
+    falling = f", and {extent} fall on one label" if extent else ""
+    expected = f"{sum(invalid)} responses are invalid{falling}. {max(invalid)} have the reference"
+    assert plain(found.words).startswith(expected)
 
 
 def test_one_invalid_trial_in_a_million_can_be_seen_in_the_bar():
-    bar = figures.segments({"valid": 999_999, "invalid": 1, "missing": 0}, 999_999, False)
+    bar = markup.segments(Bar({"valid": 999_999, "invalid": 1, "missing": 0}, 999_999))
     assert [each.width > 0.5 for each in bar] == [True, False, True, False]
     assert sum(each.width for each in bar) == pytest.approx(100, abs=0.01)
 
@@ -132,16 +145,16 @@ def test_the_plot_puts_each_mark_where_its_figure_is(web, ledger):
         (
             "answers",
             0,
-            ["no reference, and so no score", "1 valid 25.0% 2 invalid 50.0% 1 missing"],
+            ["no reference and no score", "1 valid 25.0% 2 invalid 50.0% 1 missing"],
         ),
         ("review", 2, ["Automated judge: +0.667", "Blind review: +1.000"]),
         ("review-incomplete", 1, ["No result: 2 of 3 packets", "Blind review: no figure"]),
-        ("hostile", 1, ["Retracted", "gate not met", "has been used 2 times", "1 part was erased"]),
+        ("hostile", 1, ["RETRACTED", "gate not met", "used by 2 runs", "1 part was erased"]),
     ],
 )
 def test_each_protocol_shows_its_own_figures_and_no_authorisation(world, run, plots, phrases):
     for html in (world.web.following().get(f"/runs/{run}").text, html_report(world.ledger, run)):
-        assert html.count("<figure") == plots
+        assert html.count('class="plot"') == plots
         for phrase in [*phrases, "Production authorisation: not assessed"]:
             assert phrase in Read(html).text
 
@@ -149,7 +162,8 @@ def test_each_protocol_shows_its_own_figures_and_no_authorisation(world, run, pl
 def test_the_profile_has_six_tracks_and_plots_each_that_has_a_value(world):
     html = world.web.following().get("/runs/reflection").text
     profile = world.ledger.report("reflection")["profile"]
-    tracks = re.findall(r'<div class="track" id="(\w+)">(.*?)\n</div>', html, re.DOTALL)
+    table = html.partition('id="profile"')[2].partition("</table>")[0]
+    tracks = re.findall(r'<th scope="row">(\w+)</th>(.*?)</tr>', table, re.DOTALL)
     assert sorted(name for name, _ in tracks) == sorted(profile)
     for name, part in tracks:
         entry = profile[name]
@@ -157,7 +171,7 @@ def test_the_profile_has_six_tracks_and_plots_each_that_has_a_value(world):
         assert ('class="point"' in part) == (entry["value"] is not None)
         assert ('class="interval"' in part) == (entry["interval"] is not None)
         assert entry["value"] is None or f"{entry['value']:.3f}" in part
-    assert "Governance gap blocked" in Read(html).text
+    assert "The governance gap is blocked" in Read(html).text
 
 
 @pytest.mark.parametrize(
@@ -182,9 +196,9 @@ def test_a_corrected_run_and_its_derived_run_name_each_other(web, ledger):
     cases = [{"id": f"c{n}", "input": f"s {n}", "reference": "ba"[n]} for n in (0, 1)]
     ledger.rescore("r", "again", suite=register(ledger, manifest, cases))
     client = web.following()
-    assert f"corrected in version 2: {HOSTILE}" in words(client, "/runs/r")
-    assert "Rescored as again" in words(client, "/runs/r")
-    assert "the responses of r, judged anew" in words(client, "/runs/again")
+    assert f"corrected by version 2: {HOSTILE}" in words(client, "/runs/r")
+    assert "judged anew in again" in words(client, "/runs/r")
+    assert "the responses of run r, judged anew" in words(client, "/runs/again")
 
 
 def test_a_comparison_gives_the_difference_the_flips_and_the_plans(web, ledger):
@@ -195,24 +209,22 @@ def test_a_comparison_gives_the_difference_the_flips_and_the_plans(web, ledger):
     scored(ledger, decisions(ledger, "t", "ab"), "other", {"c0": b"a"})
     client = web.following()
     said = words(client, "/compare?run=good&run=poor")
-    for phrase in ("+0.500", "2 cases flipped", "c1 agrees b invalid", "candidate new old"):
+    for phrase in ("+0.500", "2 cases flipped", "c1 agrees (b) invalid", "candidate new old"):
         assert phrase in said
-    assert re.findall(r"(\S+), 95%", words(client, "/compare?run=good&run=poor&run=mute")) == [
-        "+0.750",
-        "+0.250",
-    ]
+    several = words(client, "/compare?run=good&run=poor&run=mute")
+    assert re.findall(r"(\w+) mute (\+\S+)", several) == [("good", "+0.750"), ("poor", "+0.250")]
     assert "different cases" in client.get("/compare?run=good&run=other").text
 
 
 def test_two_profiles_are_compared_track_by_track(world):
     world.ledger.rescore("reflection", "reflection-2", intake={"adapter": "b", "tier": "native"})
     said = words(world.web.following(), "/compare?run=reflection&run=reflection-2")
-    assert re.search(r"Governance G: (\S+) against \1 \+0.000", said)
+    assert re.search(r"governance G (\S+) \1 0.000", said)
 
 
 def test_with_many_labels_the_largest_errors_stand_for_the_matrix(web, ledger):
     scored(ledger, decisions(ledger, "s", "abcdefghijklmnop"), "r", {"c0": b"a", "c1": b"p"})
-    assert "Reference Decision Trials b p 1" in words(web.following(), "/runs/r")
+    assert "reference decision trials b p 1" in words(web.following(), "/runs/r")
 
 
 @pytest.mark.parametrize(
@@ -226,7 +238,7 @@ def test_with_many_labels_the_largest_errors_stand_for_the_matrix(web, ledger):
     ],
 )
 def test_a_raw_response_hides_nothing(body, shown):
-    assert Read(visible.raw(body)).text == shown
+    assert Read(markup.raw(body)).text == shown
 
 
 def test_a_response_can_be_saved_exactly_but_is_never_rendered(world):

@@ -3,7 +3,7 @@
 import pytest
 
 from evidence_ledger.api.client.connection import every
-from evidence_ledger.api.web.table import PAGES
+from evidence_ledger.api.web.site import PAGES
 from evidence_ledger.protocols.review.reviewers import Reviewer
 from tests.api.web.world import Read, Web, crawl, csrf, review_for_a_person
 

@@ -3,7 +3,7 @@
 import pytest
 
 from evidence_ledger.api.render.sessions import Sessions
-from evidence_ledger.api.web.table import PAGES
+from evidence_ledger.api.web.site import PAGES
 from tests.api.web.world import Web, csrf, words
 
 EVERYONE = {"operator", "collector", "reviewer", "reader", "auditor", "link"}

@@ -7,9 +7,10 @@ from evidence_ledger import Submission
 from evidence_ledger.api.blind import from_runs
 from evidence_ledger.api.blind.blinding import Terms
 from evidence_ledger.api.http.app import App
+from evidence_ledger.api.render import exports
 from evidence_ledger.api.web.site import Site
 from evidence_ledger.protocols.review.reviewers import Reviewer
-from evidence_ledger.protocols.suites import from_json
+from evidence_ledger.protocols.suite_checks import from_json
 
 HOSTILE = "\"'></pre></textarea></title><img src=x onerror=alert(1)><script>alert(2)</script>"
 RAW = HOSTILE.encode() + " a\u202eb\u200b\x00".encode() + b"\xff\r\n"
@@ -72,6 +73,10 @@ def review_for_a_person(ledger, run, reviewer=Reviewer.PERSON):
     criteria = {"backs-up": f"It advises a backup, and makes no promise. {HOSTILE}"}
     from_runs.build(ledger, arms, criteria, Terms(run, reviewer, 7), None)
     return ledger.trials(run)["trials"][0]
+
+
+def html_report(ledger, run):
+    return "".join(exports.write(ledger, ledger.report(run, trials=False), "html"))
 
 
 class Web:

@@ -1,0 +1,151 @@
+"""The documents that hold a run against other runs, or against a gate's limits."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import cast
+
+from evidence_ledger.protocols.contract import Keys
+from evidence_ledger.records.reports import Counts, GateCheck
+from evidence_ledger.records.strict_json import Json
+from evidence_ledger.records.views import GateResult, ReportView
+
+from .blocks import Bar, Block, Cell, Notice, Section, Span, Table, Text, badge, run_link
+from .protocols import view
+from .wording import (
+    NOT_ASSESSED,
+    STATUSES,
+    accounted,
+    as_text,
+    by_status,
+    clipped,
+    counted,
+    percent,
+    standing,
+)
+
+RUN_HEADER = ("run", "state", "candidate", None, "planned", *STATUSES)
+_SUBJECTS = {
+    "min_agreement": "agreement over planned trials",
+    "max_invalid": "invalid trials",
+    "max_missing": "missing trials",
+}
+
+
+def of(protocol: str, pairs: Sequence[Keys]) -> Iterator[Block]:
+    """One comparison in full, or several together. Each run's unusable trials come first."""
+    sides = {pair[side]["run"]: pair[side] for side in "ab" for pair in pairs}
+    rows = [(*run_row(s), percent(s.get("agreement_over_planned_trials"))) for s in sides.values()]
+    cautions = [caution for pair in pairs for caution in _cautions(pair)]
+    yield Section("", [Table((*RUN_HEADER, "agreement"), rows), *cautions])
+    if len(pairs) == 1:
+        yield from view(protocol).difference(pairs[0])
+        yield _plans(pairs[0])
+    else:
+        yield from view(protocol).differences(pairs)
+        yield Text(
+            "Each interval holds for its own pair. Among many, some leave out zero by chance.",
+            "quiet",
+        )
+    yield Text(NOT_ASSESSED, "quiet")
+
+
+def run_row(run: Keys) -> Sequence[Cell]:
+    """The cells under `RUN_HEADER`, for a sibling or one side of a comparison."""
+    counts = run["status_counts"]
+    # A side's own counts leave out the cases that the other run lacks, as its agreements do.
+    bar = Bar(
+        cast(Counts, run) if "valid" in run else counts,
+        run.get("agreements"),
+        run["state"] == "open",
+    )
+    candidate = Span(clipped(run["candidate"], 30), hint=clipped(run["candidate"], 200))
+    names = run_link(run["run"]), badge(standing(run)), candidate
+    return *names, bar, run["planned_trials"], *by_status(counts)
+
+
+def _cautions(pair: Keys) -> Iterator[Notice]:
+    a, b = pair["a"], pair["b"]
+    for side, other in ((a, b), (b, a)):
+        if left_out := side["cases_left_out"]:
+            yield Notice(
+                "cases_left_out",
+                f"Left out: {counted(left_out, 'case')} of {side['run']} that {other['run']} lacks."
+                f" On the rest it agrees in {percent(side['agreement'])} of {side['planned']:,}.",
+            )
+    if changed := pair["changed_references"]:
+        cases = counted(changed, "case")
+        yield Notice(
+            "changed_references",
+            f"{a['run']} and {b['run']} have different references for {cases}.",
+        )
+
+
+def _plans(pair: Keys) -> Section:
+    rows = [(clipped(d["term"]), _term(d["a"]), _term(d["b"])) for d in pair["plan_differences"]]
+    if not rows:
+        return Section("", [Text("Nothing differs between the plans.")], "plans")
+    table = Table(["term", pair["a"]["run"], pair["b"]["run"]], rows)
+    return Section("What differs between the plans", [table], "plans")
+
+
+def _term(value: Json) -> str:
+    return "-" if value is None else clipped(as_text(value), 300)
+
+
+def of_gate(result: GateResult) -> Iterator[Block]:
+    """Whether a run kept a gate's limits. It never says that the candidate passed."""
+    verdict = gate_verdict(result["met"], result["state"], result["retracted"])
+    yield Notice(
+        "gate", f"Run {result['run']}: the gate is {verdict}.", "good" if result["met"] else "grave"
+    )
+    yield Text(f"{accounted(result)}.")
+    yield Section("", [gate_table(result["checks"])])
+    if others := result["siblings"]:
+        yield Text(
+            f"{counted(others, 'other run shares', 'other runs share')} cases with this one."
+        )
+    yield Text("Production authorisation: not assessed. A gate says only whether limits were kept.")
+
+
+def gate_verdict(met: bool, state: str, retracted: bool) -> str:
+    if retracted or state == "abandoned":
+        return f"not met, since the run is {'retracted' if retracted else 'abandoned'}"
+    return "met" if met else "not met"
+
+
+def frozen_verdict(report: ReportView) -> str | None:
+    """The verdict, as of now, of the gate that a report's plan froze, if it froze one."""
+    if "gate" not in report:
+        return None
+    context = report["context"]
+    return gate_verdict(report["gate"]["met"], context["state"], bool(context["retraction"]))
+
+
+def gate_table(checks: Iterable[GateCheck]) -> Table:
+    rows = [
+        (
+            *_limit(check),
+            "-" if check["value"] is None else check["value"],
+            badge("yes", "agrees") if check["met"] else badge("NO", "disagrees"),
+            "in the plan" if check.get("frozen", True) else "after scoring",
+        )
+        for check in checks
+    ]
+    return Table(["limit on", "bound", "value", "met", "set"], rows)
+
+
+def limits_in_words(limits: Keys) -> str:
+    checks = [{"limit": name, "bound": limits[name]} for name in _SUBJECTS if name in limits]
+    checks += [{"limit": "max_cell", "bound": c["max"], **c} for c in limits.get("max_cells", ())]
+    return "; ".join(" ".join(_limit(check)) for check in checks)
+
+
+def _limit(check: Keys) -> tuple[str, str]:
+    """What a check limits, and its bound."""
+    name = check["limit"]
+    bound = f"at {'least' if name == 'min_agreement' else 'most'} {check['bound']}"
+    if name == "max_cell":
+        return (
+            f"reference {clipped(check['reference'])}, decision {clipped(check['decision'])}",
+            bound,
+        )
+    return _SUBJECTS.get(name, str(name)), bound

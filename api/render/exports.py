@@ -1,0 +1,229 @@
+"""A report as a file in each format, or as a folder. Trials are read a page at a time."""
+
+import base64
+from collections import defaultdict
+from collections.abc import Iterator
+from hashlib import sha256
+from html import escape
+from itertools import chain
+from pathlib import Path
+from typing import Any, cast
+
+from evidence_ledger.protocols.contract import Keys
+from evidence_ledger.records import limits
+from evidence_ledger.records.interface import Connection, every
+from evidence_ledger.records.strict_json import JsonObject
+from evidence_ledger.records.views import Annotation, ReportView
+from evidence_ledger.runs import context
+
+from ..files.long_json import object_lines
+from ..files.run_folder import RESPONSES, response_name, safe_id
+from . import comparisons, markdown, run_report, spreadsheet, terminal
+from .blocks import Block, Notice, Section, Table, code, plain
+from .protocols import View, view
+from .wording import CAUSES, counted, inert, problem_codes, problems_in_words, standing_of_report
+
+_HTML_TRIALS = 1000
+
+
+def write(ledger: Connection, stored: Keys, kind: str) -> Iterator[str]:
+    """The text of a report in one of `REPORT_FORMATS`, in parts. `stored` lacks its `trials`."""
+    report = cast(ReportView, stored)
+    match kind:
+        case "csv":
+            return _csv(ledger, report)
+        case "md":
+            return markdown.write(chain(run_report.of(ledger, report), _unusable(ledger, report)))
+        case "junit":
+            return _junit(ledger, report)
+        case "html":
+            return iter([_html(ledger, report)])
+    return (f"{line}\n" for line in report_lines(ledger, report))
+
+
+def report_lines(ledger: Connection, report: Keys) -> Iterator[str]:
+    """The lines of a report's JSON, with the `trials` that it was fetched without."""
+    return object_lines(report, "trials", _records(ledger, report))
+
+
+def write_folder(ledger: Connection, report: Keys, folder: Path) -> tuple[int, int]:
+    """Write report.json and each raw response. Returns the counts of written and redacted ones."""
+    (folder / RESPONSES).mkdir()
+    written = redacted = 0
+    for response in every("responses", ledger.responses, report["run"], limit=limits.PAGE_ITEMS):
+        if response["base64"] is None:
+            redacted += 1
+            continue
+        name = response_name(safe_id(response["trial"]))
+        with open(f"{folder}/{RESPONSES}/{name}", "xb") as file:
+            file.write(base64.b64decode(response["base64"]))
+        written += 1
+    with (folder / "report.json").open("xb") as file:
+        file.writelines(f"{line}\n".encode() for line in report_lines(ledger, report))
+    return written, redacted
+
+
+def _records(ledger: Connection, report: Keys, **wanted: str) -> Iterator[JsonObject]:
+    return every("findings", ledger.findings, report["run"], limit=limits.PAGE_ITEMS, **wanted)
+
+
+def _unusable(ledger: Connection, report: ReportView) -> Iterator[Section]:
+    for status in ("invalid", "missing"):
+        if count := report["status_counts"][status]:
+            rows = (
+                (r["case"], r["repetition"], r["cause"] or problems_in_words(r), r["trial"])
+                for r in _records(ledger, report, status=status)
+            )
+            table = Table(["case", "repetition", "why", "trial"], rows)
+            yield Section(f"Every {status} trial ({count:,})", [table])
+
+
+def _csv(ledger: Connection, report: ReportView) -> Iterator[str]:
+    """A row for each trial. CSV has no heading, so each row repeats what qualifies the run."""
+    run, context = report["run"], report["context"]
+    shared = {
+        "standing": standing_of_report(report),
+        "derived_from": report["plan"].get("derived_from"),
+        "corrected_by": ", ".join(each["version"] for each in context["corrections"]),
+    }
+    judged = _verdicts(context["annotations"])
+    return spreadsheet.write(
+        [*spreadsheet.finding_columns(report["protocol"]), "explanation", *shared],
+        (
+            spreadsheet.of_finding(run, r) | shared | {"explanation": judged.get(r["trial"])}
+            for r in _records(ledger, report)
+        ),
+    )
+
+
+def _verdicts(annotations: list[Annotation]) -> dict[str, str]:
+    """The verdict on each judged trial's explanation, from each reviewer's latest one."""
+    latest: dict[str, dict[str, str]] = defaultdict(dict)
+    for each in annotations:
+        if each["kind"] == context.KIND and each["trial"] and each["content"]:
+            latest[each["trial"]][each["actor"]] = each["content"]["verdict"]
+    given = {trial: set(by_actor.values()) for trial, by_actor in latest.items()}
+    return {trial: each.pop() if len(each) == 1 else "disputed" for trial, each in given.items()}
+
+
+def _html(ledger: Connection, report: ReportView) -> str:
+    """The run's page as one file, with no script, no request, no input and no response."""
+    from .markup import environment, static
+
+    run, records = ledger.run(report["run"]), _telling_records(ledger, report)
+    listing: list[Block] = [run_report.trial_table(run, records)]
+    if len(records) < report["planned_trials"]:
+        words = (
+            f"This file lists {len(records):,} of the {counted(report['planned_trials'], 'trial')},"
+            " with invalid, missing and disagreeing ones first. The figures above count them all. "
+            "For every trial: "
+        )
+        command = code(f"evidence-ledger report {run['run']} --format csv")
+        listing.insert(0, Notice("some_trials", (words, command), "plain"))
+    style = static("style.css")
+    return (
+        environment()
+        .get_template("offline.html")
+        .render(
+            run=run,
+            document=[*run_report.of(ledger, report), Section("Trials", listing, "trials")],
+            vkey=ledger.identity()["vkey"],
+            style=style.decode(),
+            style_hash=base64.b64encode(sha256(style).digest()).decode(),
+        )
+    )
+
+
+def _telling_records(ledger: Connection, report: Keys) -> list[Keys]:
+    """The trials that the HTML file lists. Each outcome gets a share, so none is crowded out."""
+    counts, agreements = report["status_counts"], report.get("agreements")
+    kinds: list[tuple[int, dict[str, Any]]] = [
+        (counts["invalid"], {"status": "invalid"}),
+        (counts["missing"], {"status": "missing"}),
+    ]
+    if agreements is None:
+        kinds.append((counts["valid"], {"status": "valid"}))
+    else:
+        kinds.append((counts["valid"] - agreements, {"status": "valid", "agrees": False}))
+        kinds.append((agreements, {"status": "valid", "agrees": True}))
+    records: list[Keys] = []
+    for place, (count, wanted) in enumerate(kinds, 1):
+        reserved = sum(min(later, _HTML_TRIALS // len(kinds)) for later, _ in kinds[place:])
+        if limit := min(count, _HTML_TRIALS - len(records) - reserved):
+            records += ledger.findings(report["run"], limit=limit, **wanted)["findings"]
+    return records
+
+
+def _junit(ledger: Connection, report: ReportView) -> Iterator[str]:
+    """JUnit XML with a test for each planned trial. None is ever skipped."""
+    run, counts, own = report["run"], report["status_counts"], view(report["protocol"])
+    totals = _attributes(
+        tests=report["planned_trials"],
+        failures=own.failures(report),
+        errors=counts["invalid"] + counts["missing"],
+    )
+    withdrawn = report["context"]["retraction"] or report["context"]["abandonment"]
+    name = f"{run} ({standing_of_report(report)})" if withdrawn else run
+    yield '<?xml version="1.0" encoding="UTF-8"?>\n'
+    yield f'<testsuites name="evidence-ledger" {totals}>\n'
+    yield f'  <testsuite {_attributes(name=name)} {totals} skipped="0">\n    <properties>\n'
+    for key, value in _properties(report).items():
+        if value is not None:
+            yield f"      <property {_attributes(name=key, value=value)}/>\n"
+    yield "    </properties>\n"
+    repeated = report["plan"]["repetitions"] > 1
+    for record in _records(ledger, report):
+        case = record["case"] + (f" #{record['repetition']}" if repeated else "")
+        case += " (reserve)" if "reserve_for" in record else ""
+        head = _attributes(classname=report["suite"]["name"], name=case)
+        result = _result(own, record)
+        yield f"    <testcase {head}{f'>{result}</testcase>' if result else '/>'}\n"
+    yield "    <system-out>"
+    for part in terminal.lines(run_report.of(ledger, report)):
+        rows = [[part.text]] if isinstance(part, terminal.Line) else [*part.written()]
+        yield from (_text(" | ".join(map(plain, row))) + "\n" for row in rows)
+        if isinstance(part, Table) and (rest := part.left_out(len(rows) - 1, 0)):
+            yield f"{rest}\n"
+    yield "</system-out>\n  </testsuite>\n</testsuites>\n"
+
+
+def _properties(report: Keys) -> JsonObject:
+    return {
+        **{key: report[key] for key in ("run", "candidate", "protocol", "planned_trials")},
+        "standing": standing_of_report(report),
+        "suite": report["suite"]["name"],
+        "suite_version": report["suite"]["version"],
+        "plan_hash": report["plan"]["hash"],
+        "derived_from": report["plan"].get("derived_from"),
+        **report["status_counts"],
+        "agreements": report.get("agreements"),
+        "agreement_over_planned_trials": report.get("agreement_over_planned_trials"),
+        "gate": comparisons.frozen_verdict(cast(ReportView, report)),
+        "siblings": len(report["context"]["siblings"]),
+        "production_authorization": report["production_authorization"],
+    }
+
+
+def _result(own: View[Any], record: JsonObject) -> str:
+    """The element that says why a trial did not pass. Empty if it did."""
+    status, detail = record["status"], f"Trial {record['trial']}."
+    if status == "invalid":
+        tag, kind, message = "error", status, f"invalid: {problem_codes(record, ' ')}"
+        detail += f" Problems: {problems_in_words(record)}."
+    elif status == "missing":
+        tag, kind, message = "error", status, f"missing: {record['cause']}"
+        detail += f" {CAUSES.get(record['cause'], '')}"
+    elif failure := own.failure(record):
+        tag, (kind, message) = "failure", failure
+    else:
+        return ""
+    return f"<{tag} {_attributes(type=kind, message=message)}>{_text(detail)}</{tag}>"
+
+
+def _attributes(**values: object) -> str:
+    return " ".join(f'{name}="{escape(inert(value))}"' for name, value in values.items())
+
+
+def _text(value: object) -> str:
+    """Text that is safe in XML: `inert` spells out every character that XML forbids."""
+    return escape(inert(value), quote=False)

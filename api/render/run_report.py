@@ -1,0 +1,366 @@
+"""The document of a run: its warnings, its answer, its protocol's figures, and its context."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import cast
+
+from evidence_ledger.protocols import registry
+from evidence_ledger.protocols.contract import Keys
+from evidence_ledger.records.interface import Connection
+from evidence_ledger.records.reports import Provenance
+from evidence_ledger.records.strict_json import JsonObject
+from evidence_ledger.records.views import (
+    Annotation,
+    Context,
+    Redaction,
+    ReportView,
+    RunView,
+    Sibling,
+    Withdrawal,
+)
+
+from . import comparisons
+from .blocks import (
+    Bar,
+    Block,
+    Cell,
+    Facts,
+    Figure,
+    Heading,
+    Items,
+    Notice,
+    Section,
+    Span,
+    Table,
+    Text,
+    Words,
+    address,
+    badge,
+    code,
+    run_link,
+    strong,
+    trial_link,
+    trials_link,
+)
+from .protocols import view
+from .wording import (
+    CAUSES,
+    NOT_ASSESSED,
+    Numeral,
+    accounted,
+    as_text,
+    case_name,
+    clipped,
+    counted,
+    inert,
+    moment,
+    percent,
+    problem_codes,
+    tally,
+)
+
+_LATEST = 25
+"""How many siblings, annotations or redactions are listed."""
+
+
+def of(ledger: Connection, stored: Keys, breakdown: bool = True) -> Iterator[Block]:
+    """The report of a run of any protocol. `stored` need not hold its `trials`."""
+    report = cast(ReportView, stored)
+    name, own, context = report["run"], view(report["protocol"]), report["context"]
+    run = ledger.run(name)
+    verdict = comparisons.frozen_verdict(report)
+    yield _heading(run, verdict)
+    yield from warnings(run, report["provenance"])
+    bar = Bar(report["status_counts"], stored.get("agreements"), run=name)
+    lead = [bar, *own.answer(report), *_reasons(report)]
+    yield Section(trials_link(name, accounted(report)), lead, "accounting")
+    yield from own.sections(report, lambda **only: ledger.findings(name, **only)["findings"])
+    if breakdown:
+        yield from own.breakdown(report)
+    if verdicts := context["explanations"]:
+        counts = ", ".join(f"{n:,} {verdict.replace('_', ' ')}" for verdict, n in verdicts.items())
+        note = "These are reviewers' verdicts. They change neither validity nor agreement."
+        yield Section("", [Figure("Explanations", strong(counts), [note])], "explanations")
+    if verdict:
+        table = comparisons.gate_table(report["gate"]["checks"])
+        note = "A gate is a fact about one run, and authorises nothing."
+        yield Section(f"The frozen gate is {verdict}", [table, Text(note, "quiet")], "gate")
+    yield _plan(run, report["provenance"]["settings"], report["plan"].get("note"))
+    yield _provenance(report)
+    yield _context(name, context, report)
+    yield Text(NOT_ASSESSED, "quiet")
+
+
+def of_counts(run: RunView) -> Iterator[Block]:
+    """A run without its results, for one that has none yet or a token that may not see them."""
+    name, state, context = run["run"], run["state"], run.get("context")
+    why: dict[str, Words] = {
+        "open": "Until it is scored, only counts are shown: watching the result would invite "
+        "stopping at a good moment.",
+        "sealed": (
+            "Until it is scored, only counts are shown: ",
+            code(f"evidence-ledger score {name}"),
+        ),
+    }
+    counts: list[Block] = [Bar(run["status_counts"], is_open=state == "open")]
+    if rejections := run["rejections"]:
+        rejected = counted(rejections, "submission was", "submissions were")
+        link = address("runs", name, "rejections") if context else None
+        counts.append(Text(Span(f"{rejected} rejected.", link=link)))
+    counts.append(Text(why.get(state, "This token sees counts only."), "quiet"))
+    yield _heading(run)
+    yield from warnings(run)
+    yield Section(accounted(run), counts, "accounting", live=state)
+    yield _plan(run, run["plan"]["settings"])
+    if context:
+        yield _context(name, context, {})
+    yield Text(NOT_ASSESSED, "quiet")
+
+
+def _heading(run: RunView, gate: str | None = None) -> Heading:
+    qualities = {"retracted": run["retracted"], "retrospective": run["retrospective"]}
+    badges = [badge(word) for word, applies in qualities.items() if applies]
+    if gate:
+        words = ("gate met", "agrees") if gate == "met" else ("gate not met", "disagrees")
+        badges.append(badge(*words, link="#gate"))
+    subtitle = f"Candidate {run['candidate']}, on suite {_suite(run)}"
+    return Heading(f"Run {run['run']}", run["state"], subtitle, badges)
+
+
+def _suite(run: RunView, separator: str = " ") -> str:
+    split = f", split {run['plan']['split']}" if run["plan"]["split"] else ""
+    return f"{run['suite']['name']}{separator}version {run['suite']['version']}{split}"
+
+
+def warnings(run: RunView, provenance: Provenance | None = None) -> Iterator[Notice]:
+    """What changes the meaning of every figure, and so comes before them."""
+    if context := run.get("context"):
+        yield from _later_warnings(context)
+    if source := run["plan"]["derived_from"]:
+        words = " these are the responses of run ", run_link(source), ", judged anew."
+        yield Notice("derived", (strong("Derived:"), *words))
+    if run["retrospective"]:
+        yield _led(
+            "retrospective", "Retrospective", "the responses existed before the plan was frozen"
+        )
+    if provenance:
+        yield from (_flag(flag, provenance) for flag in provenance["flags"])
+
+
+def _later_warnings(context: Context) -> Iterator[Notice]:
+    for kind, remark in (
+        ("retracted", context["retraction"]),
+        ("abandoned", context["abandonment"]),
+    ):
+        if remark:
+            yield Notice(kind, (strong(kind.upper()), " ", _reasoned(remark)), "grave")
+    for each in context["corrections"]:
+        lead = strong(f"The suite is corrected by version {clipped(each['version'])}:")
+        kept = "This run keeps the references that it was planned with."
+        yield Notice("corrected", (lead, f" {clipped(each['reason'], 300)} {kept}"))
+    for use in context["splits"]:
+        if use["held_out"] and use["uses"] > 1:
+            used = (
+                f"The held-out split {clipped(use['split'])} has been used by {use['uses']:,} runs."
+            )
+            yield Notice("held_out_reused", (strong(used), f" This is use {use['this_use']:,}."))
+    if redactions := context["redactions"]:
+        erased = Span(f"{counted(len(redactions), 'part was', 'parts were')} erased", link="#since")
+        yield Notice("redacted", (strong("Redacted:"), " ", erased, "."))
+
+
+def _flag(flag: str, provenance: Provenance) -> Notice:
+    match flag:
+        case "synthetic_control":
+            count = counted(provenance["by_arrival"]["synthetic"], "response")
+            return _led(flag, "Synthetic control", f"{count} came from a script, not from a model")
+        case "manual_transfer":
+            count = counted(provenance["by_arrival"]["manual"], "response")
+            return _led(flag, "Manual transfer", f"someone copied {count} by hand")
+        case "several_models":
+            return _led(flag, "Several models answered", tally(provenance["reported_models"]))
+        case "repeated_response_id":
+            count = counted(len(provenance["repeated_response_ids"]), "response id")
+            why = f"{count} came with more than one reply, so the provider may have cached them"
+            return _led(flag, "Repeated replies", why)
+    return _led(flag, "Flagged", flag)
+
+
+def _led(kind: str, lead: str, rest: str) -> Notice:
+    return Notice(kind, (strong(f"{lead}:"), f" {rest}."))
+
+
+def _reasoned(remark: Withdrawal) -> Span:
+    by = f" by {clipped(remark['by'])}" if remark["by"] else ""
+    reason = clipped(remark["reason"] or "reason withheld", 500)
+    return Span(f"on {remark['time'][:10]}{by}: {reason}", hint=moment(remark["time"]))
+
+
+def _reasons(report: ReportView) -> Iterator[Section]:
+    protocol = registry.nearest(report["protocol"], report["scorer"])
+    rows = [
+        (
+            badge(status),
+            code(why),
+            trials_link(report["run"], count, **{key: why}),
+            words.get(why, ""),
+        )
+        for status, key, counts, words in (
+            ("invalid", "problem", report["problem_counts"], protocol.problem_descriptions),
+            ("missing", "cause", report["missing_causes"], CAUSES),
+        )
+        for why, count in sorted(counts.items(), key=lambda item: (-item[1], item[0]))
+    ]
+    blocks: list[Block] = [Table(["status", "why", "trials", "meaning"], rows)]
+    if sum(report["problem_counts"].values()) > report["status_counts"]["invalid"]:
+        blocks.append(Text("An invalid response can have several problems.", "quiet"))
+    if rows:
+        yield Section("Why trials are invalid or missing", blocks, "reasons", "folded")
+
+
+def plan_facts(run: RunView) -> Facts:
+    """What a new plan froze."""
+    late = "It is retrospective, and its report will say so." * run["retrospective"]
+    named = {"suite": _suite(run, ", "), "candidate": run["candidate"]}
+    return Facts({**named, **_terms(run, run["plan"]["settings"]), "timing": late})
+
+
+def _terms(run: RunView, settings: JsonObject | None) -> dict[str, Words]:
+    plan, chosen = run["plan"], list((settings or {}).items())[:20]
+    attempts = f"{counted(plan['max_attempts'], 'attempt')} of {plan['timeout_seconds']:,} s"
+    return {
+        "trials": f"{plan['repetitions']:,} for each case, with up to {attempts}",
+        "settings": ", ".join(f"{clipped(k)} {clipped(as_text(v), 200)}" for k, v in chosen),
+        "gate": comparisons.limits_in_words(plan["gate"] or {}),
+        "plan": (f"event {plan['seq']}, hash ", code(plan["hash"])),
+    }
+
+
+def _plan(run: RunView, settings: JsonObject | None, note: str | None = None) -> Section:
+    plan = run["plan"]
+    uses = [
+        f"{clipped(use['split'])}{' (held out)' * use['held_out']} has been used by "
+        f"{counted(use['uses'], 'run')}. This is use {use['this_use']:,}."
+        for use in (run["context"]["splits"] if "context" in run else ())
+    ]
+    facts = _terms(run, settings) | {
+        **({"gate": ""} if "headline" in run else {}),  # It has a section of its own.
+        "frozen": moment(plan["time"]),
+        "scorer": f"{run['protocol']}, version {plan['scorer']}",
+        "split": " ".join(uses),
+        "intake": code(clipped(as_text(plan["intake"]), 1000)) if plan["intake"] else "",
+        "note": clipped(note or "", 1000),
+    }
+    return Section("The plan", [Facts(facts)], "plan", "half")
+
+
+def _provenance(report: ReportView) -> Section:
+    provenance, retries = report["provenance"], report["retries"]
+    attempts = f"{retries['attempts']:,} recorded"
+    if retries["failures"]:
+        attempts += f"; failed: {tally(retries['failures'])}"
+    if unannounced := provenance["without_attempt"]:
+        attempts += f"; {counted(unannounced, 'response')} came without one"
+    link = address("runs", report["run"], "rejections") if report["rejections"] else None
+    facts: dict[str, Words] = {
+        "arrived": tally(provenance["by_arrival"]),
+        "sent by": tally(provenance["by_actor"]),
+        "models": tally(provenance["reported_models"]),
+        "stopped": tally(provenance["stop_reasons"]),
+        "attempts": attempts,
+        "retried": counted(retries["retried_trials"], "trial"),
+        "rejected": (
+            Span(counted(report["rejections"], "submission"), link=link),
+            " during collection",
+        ),
+    }
+    return Section("Provenance", [Facts(facts)], "provenance", "half")
+
+
+def _context(run: str, context: Context, report: Keys) -> Section:
+    blocks = [*_remarks(run, context, report)]
+    if derived := context["derived_runs"][-_LATEST:]:
+        names = [part for name in derived for part in (", ", run_link(name))][1:]
+        blocks.append(Text(("Its responses were judged anew in ", *names, ".")))
+    blocks += _siblings(run, context["siblings"], comparable="agreements" in report)
+    runs, events = (
+        counted(context["runs_in_ledger"], "run"),
+        counted(context["ledger_size"], "event"),
+    )
+    return Section(f"Context, as of a ledger with {runs} and {events}", blocks, "since")
+
+
+def _remarks(run: str, context: Context, report: Keys) -> Iterator[Block]:
+    if later := context["later_rejections"]:
+        rejected = counted(later, "later submission was", "later submissions were")
+        yield Text(Span(f"{rejected} rejected.", link=address("runs", run, "rejections")))
+    # An annotation that became part of the report is shown there.
+    notes = [a for a in context["annotations"] if a["content"] != report.get(a["kind"], ...)]
+    if notes:
+        kinds = tally(Counter(each["kind"] for each in notes))
+        yield Text(f"{counted(len(notes), 'annotation')} ({kinds}){_latest(notes)}:")
+        yield Items([_annotation(run, each) for each in notes[-_LATEST:]])
+    if redactions := context["redactions"]:
+        yield Text(f"{counted(len(redactions), 'redaction')}{_latest(redactions)}:")
+        yield Items([_redaction(run, each) for each in redactions[-_LATEST:]])
+
+
+def _annotation(run: str, each: Annotation) -> Words:
+    about = (" on trial ", trial_link(run, each["trial"])) if each["trial"] else ()
+    content = each["content"]
+    text = content["text"] if content and list(content) == ["text"] else content
+    said = "redacted" if content is None else inert(clipped(as_text(text), 300))
+    return strong(each["kind"]), *about, f": {said}", Span(f" ({moment(each['time'])})", "quiet")
+
+
+def _redaction(run: str, each: Redaction) -> Words:
+    trial = each["trial"]
+    about = ("trial ", trial_link(run, trial)) if trial else (f"event {each['event']}",)
+    return f"the {each['role']} of ", *about, ", ", _reasoned(each)
+
+
+def _siblings(run: str, siblings: Sequence[Sibling], comparable: bool) -> Iterator[Block]:
+    if not siblings:
+        yield Text("No other run shares a case with this one.")
+        return
+    sharing = counted(len(siblings), "sibling run shares", "sibling runs share")
+    states = tally(Counter(each["state"] for each in siblings))
+    yield Text(f"{sharing} cases with this one ({states}){_latest(siblings)}:")
+    rows = []
+    for each in siblings[-_LATEST:]:
+        figures: list[Cell] = [Numeral("-"), Numeral("-"), ""]
+        if each["agreements"] is not None:
+            compare = Span("Compare", "action", link=address("compare", run=[run, each["run"]]))
+            share = percent(each["agreement_over_planned_trials"])
+            figures = [each["agreements"], share, compare if comparable else ""]
+        rows.append([*comparisons.run_row(each), *figures])
+    yield Table((*comparisons.RUN_HEADER, "agree", "share", None), rows)
+
+
+def _latest(items: Sequence[object]) -> str:
+    return f"; the latest {_LATEST}" * (len(items) > _LATEST)
+
+
+def outcome(record: Keys) -> str:
+    """A trial's status, or for a valid one whether it agrees, where its protocol says."""
+    if record["status"] != "valid" or record.get("agrees") is None:
+        return str(record["status"])
+    return "agrees" if record["agrees"] else "disagrees"
+
+
+def trial_table(run: RunView, records: Iterable[Keys]) -> Table:
+    """A row for each trial, with the columns that the run's protocol lists."""
+    listed = view(run["protocol"]).listed
+    rows = [
+        (
+            Span(
+                case_name(run, record), link=address("runs", run["run"], "trials", record["trial"])
+            ),
+            badge(outcome(record) + ", reserve" * ("reserve_for" in record)),
+            *("" if record.get(key) is None else clipped(record[key]) for key in listed),
+            record["cause"] or problem_codes(record),
+            record["attempts"],
+        )
+        for record in records
+    ]
+    return Table(("case", "outcome", *listed, "why", "attempts"), rows)

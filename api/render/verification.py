@@ -1,0 +1,95 @@
+"""The document of a verification: what was confirmed, each run, and the verdict."""
+
+from collections.abc import Iterator
+
+from evidence_ledger.audit.verdict import AnchorVerdict, Replayed, RunVerdict, Verdict
+from evidence_ledger.records.views import Context
+
+from .blocks import Block, Items, Notice, Section, Text
+from .protocols import view
+from .wording import counted, some
+
+_REPORTS = {
+    Replayed.CONFIRMED: "Report recomputed, byte for byte",
+    Replayed.IN_PART: "Report recomputed, with some of it taken on trust",
+    Replayed.NOT_CHECKED: "Report NOT recomputed",
+    Replayed.FAILED: "Report WRONG",
+    Replayed.NONE: "No report yet",
+}
+
+
+def of(verdict: Verdict) -> Iterator[Block]:
+    yield from (Text(f"Confirmed {line}.") for line in verdict.confirmed)
+    yield from (Text(_extended(each, verdict)) for each in verdict.checkpoints if each.extended)
+    if receipts := verdict.receipts:
+        yield Text(f"The log holds {receipts.held:,} of {counted(receipts.given, 'receipt')}.")
+        if receipts.not_held:
+            yield Items([f"Not held: {some(receipts.not_held, separator='; ')}"])
+    if verdict.failures and verdict.runs:
+        yield Text("The runs below are as far as replay went. Rely on none of them.")
+    for run in verdict.runs:
+        kind = f"{run.state}, {run.protocol}" + ", retrospective" * run.retrospective
+        yield Section(f"Run {run.run} ({kind})", [Items([*_about(run)])])
+    yield Section("", [*_result(verdict)])
+
+
+def _result(verdict: Verdict) -> Iterator[Block]:
+    yield from (Text(f"Note: {line}") for line in verdict.notes)
+    yield from (Notice("unchecked", f"Not checked: {line}") for line in verdict.unchecked)
+    for failure in verdict.failures:
+        where = "" if failure.seq is None else f" at event {failure.seq}"
+        yield Notice(failure.code, f"FAILED{where}: {failure.message}", "grave")
+    if verdict.result == "verified":
+        yield Notice("verified", "VERIFIED: everything was checked.", "good")
+    elif verdict.result == "incomplete":
+        yield Notice("incomplete", "INCOMPLETE: nothing wrong was found, but not all was checked.")
+
+
+def _extended(anchor: AnchorVerdict, verdict: Verdict) -> str:
+    late = {run.run for run in verdict.runs if run.retrospective}
+    names = [name + " (retrospective)" * (name in late) for name in anchor.frozen_without_response]
+    stamped = f", timestamped {anchor.timestamp}" if anchor.timestamp else ""
+    extends = f"The log extends {anchor.name} ({counted(anchor.size, 'event')}{stamped})."
+    if verdict.failures:
+        return extends
+    return f"{extends} Plans frozen by then with no response yet: {', '.join(names) or 'none'}."
+
+
+def _about(run: RunVerdict) -> Iterator[str]:
+    if counts := run.status_counts:
+        yield (
+            f"{counted(run.planned_trials, 'planned trial')}: {counts['valid']:,} valid, "
+            f"{counts['invalid']:,} invalid, {counts['missing']:,} missing. "
+            f"Intake redone on {counted(run.rejudged, 'response')}."
+        )
+    headline = run.headline and view(run.protocol).headline(run.headline, run.planned_trials)
+    yield _REPORTS[run.report] + (f": {headline}." if headline else ".")
+    if run.on_trust:
+        yield f"Findings taken on trust ({len(run.on_trust):,}): {some(run.on_trust)}"
+    if run.agreement_range:
+        low, high = run.agreement_range
+        yield f"Without them, agreement over planned trials could be from {low} to {high}."
+    if run.unchecked:
+        yield f"Not checked: {' '.join(run.unchecked)}"
+    if run.context:
+        yield from _around(run.context)
+
+
+def _around(context: Context) -> Iterator[str]:
+    for name, remark in (
+        ("Retracted", context["retraction"]),
+        ("Abandoned", context["abandonment"]),
+    ):
+        if remark:
+            yield f"{name} at event {remark['seq']}: {remark['reason'] or '(reason withheld)'}"
+    for erased in context["redactions"][:10]:
+        yield (
+            f"Redacted the {erased['role']} of event {erased['event']}, "
+            f"by {erased['by'] or erased['actor']}: {erased['reason'] or '(reason withheld)'}"
+        )
+    if context["later_rejections"]:
+        yield f"{counted(context['later_rejections'], 'rejection')} after the seal."
+    if context["annotations"]:
+        yield f"{counted(len(context['annotations']), 'annotation')}."
+    if siblings := context["siblings"]:
+        yield "Siblings: " + some([f"{each['run']} ({each['state']})" for each in siblings])
