@@ -142,8 +142,10 @@ class LaterScorecard(scorecard.Scorecard):
 
     @staticmethod
     def gate_checks(gate, report):
-        bound, value = gate["max_tokens"], report["tokens"]
-        return [{"limit": "max_tokens", "bound": bound, "value": value, "met": value <= bound}]
+        value = report["tokens"]
+        return [
+            {"limit": k, "bound": v, "value": value, "met": value <= v} for k, v in gate.items()
+        ]
 
 
 class LaterDecision(type(DECISION)):
