@@ -52,9 +52,4 @@ def nearest(name: str, version: int | None = None) -> Protocol:
     return find(name, version or 0) or latest(name) or _UNKNOWN
 
 
-_MODULES = MODULES  # SHIM
 NAMES = tuple(names())  # SHIM
-
-
-def measures_agreement(name: str) -> bool:  # SHIM
-    return nearest(name).measures_agreement

@@ -4,14 +4,13 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from ..chain.canonical import canonical
-from ..protocols import registry
 from ..protocols.contract import Protocol
 from ..protocols.shared import suite_values
 from ..protocols.shared.characters import is_blank
 from ..records import limits, strict_json
 from ..records.errors import Fault, InvalidInput, Refused, TooLarge, quoted
 from ..records.events import RUN_NAME, Draft, EventType
-from ..records.runs import Plan, RegisteredSuite, Trial
+from ..records.runs import RegisteredSuite, Trial
 from ..records.strict_json import Json, JsonObject
 from ..records.suites import Case, Definition
 from . import scorecard
@@ -175,16 +174,4 @@ def _faults(proposal: Proposal) -> Iterator[Fault]:
         yield Fault("candidate", f"must be 1 to {limits.NAME_CHARACTERS} characters, not blank.")
 
 
-def protocol_of(suite: RegisteredSuite) -> Protocol:  # SHIM
-    return registry.require(suite.protocol)
-
-
-def scorer_of(plan: Plan) -> Protocol:  # SHIM
-    return registry.require(plan.protocol, plan.scorer)
-
-
 with_intake = Definition.with_intake  # SHIM
-
-
-def gate_faults(gate: JsonObject, definition: Definition) -> Iterator[Fault]:  # SHIM
-    return scorecard.Scorecard.gate_faults(gate, registry.nearest(definition.protocol), definition)

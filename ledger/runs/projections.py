@@ -31,8 +31,7 @@ from ..records.runs import (
 )
 from ..records.strict_json import JsonObject
 from . import contents
-from .state import State, run_of, trial_of
-from .state import suite_of as suite_of  # SHIM
+from .state import State, run_of, suite_of, trial_of
 
 _CACHED_JUDGES = 64
 

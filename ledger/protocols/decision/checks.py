@@ -1,8 +1,10 @@
 """The decision protocol's checks of a suite: its labels, intake rule, schema and cases."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 
 from ... import schemas
@@ -13,7 +15,6 @@ from ...records.suites import Case, Definition
 from ..shared import patterns, schema_subset
 from ..shared.characters import is_blank
 from ..shared.safe_schema import Contract, identity
-from . import leaks
 from .intake import named_fields
 
 _FORMATS = schemas.load("intake", Path(__file__).parent)["$defs"]
@@ -22,6 +23,28 @@ _REFERENCE_KEYS = _KEYS["json"]["references"]["properties"]
 _PICKS = _KEYS["text"]["pick"]["enum"]
 _RESERVED = ("invalid", "missing")
 _LABELS_SHOWN = 12
+
+
+# How an input gives its reference away.
+_NOUN = "(?:answer|label|decision|verdict|outcome|result|output|class|choice|option)"
+_TELLING_KEY = re.compile(
+    rf"(?:reference|expected|gold|golden|groundtruth|correct|true|target){_NOUN}s?"
+    r"|reference|expected|gold|groundtruth|answers?|answerkey|labels?|solution"
+)
+_INNER_KEY = re.compile(f"{_NOUN}|value")
+# "The correct decision is permit" is what a note would argue. These are how an answer key reads.
+_STATEMENT = re.compile(
+    rf"\b(?:(?:expected|reference|gold|ground[ _-]truth)[ _-]?{_NOUN}"
+    r"|correct[ _-](?:answer|label)|ground[ _-]truth|answer[ _-]key)"
+    r"""["'*` ]{0,4}[:=][\s"'*`]{0,8}(?=([^\n]{1,300}))"""
+)
+_CUES = ("expected", "reference", "gold", "truth", "correct", "key")
+_SENTENCE_END = re.compile(r"[.;!?](?:\s|$)")
+_NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
+_WORD_CHANGE = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=\d)(?=\D)|(?<=\D)(?=\d)")
+_COULD_BE_CHANCE = re.compile(r".{1,3}|[0-9a-f]+")
+
+_Place = tuple[int, str]
 
 
 def spellings(manifest: JsonObject) -> dict[str, str]:
@@ -62,7 +85,7 @@ def check_case(definition: Definition, case: Case, case_input: Json) -> Iterator
         if isinstance(references := rule.get("references"), dict):
             yield from _check_records(references, given)
     if isinstance(reference, str) and reference in labels:
-        yield from leaks.find(case_input, echoed, reference, labels)
+        yield from _leaks(case_input, echoed, reference, labels)
 
 
 def _check_labels(labels: Json) -> Iterator[Fault]:
@@ -221,3 +244,99 @@ def _shown(value: Json) -> str:
 def _listed(labels: list[Json]) -> str:
     shown = [quoted(label)[1:-1] for label in labels[:_LABELS_SHOWN]]
     return ", ".join([*shown, "…"] if len(labels) > _LABELS_SHOWN else shown)
+
+
+def _leaks(case_input: Json, echoed: Json, reference: str, labels: list[Json]) -> Iterator[str]:
+    """A message for each way in which the input, or the id that is echoed, gives `reference` away.
+
+    This catches the slips of exporting a data set. An input that names another label in the same
+    way holds a list of options or of examples, and gives nothing away.
+    """
+    own = reference.strip().lower()
+    keyed: dict[_Place, list[Json]] = {}
+    statements: list[str] = []
+    _gather(case_input, 0, keyed, statements)
+    if not (keyed or statements or echoed):
+        return
+    others = {label.strip().lower() for label in labels if isinstance(label, str)} - {own, ""}
+    for (_, key), values in keyed.items():
+        held = {answer for value in values for answer in _answers(value)}
+        if own in held and held.isdisjoint(others):
+            yield f"input gives its reference away under the key {quoted(key)}. Remove that key."
+    stated = next((text for text in statements if _states(text, own, others)), None)
+    if stated and not any(
+        _states(text, other, (others | {own}) - {other}) for text in statements for other in others
+    ):
+        yield f"input states its reference, {quoted(reference)}, as the expected answer. Remove it."
+    if isinstance(echoed, str) and _spells(echoed, own):  # noqa: SIM102
+        if not any(_spells(echoed, other) for other in others if other not in own):
+            yield f"the echoed id {quoted(echoed)} spells out the reference. Use an opaque id."
+
+
+def _gather(
+    value: Json, depth: int, keyed: dict[_Place, list[Json]], statements: list[str]
+) -> None:
+    """Collect the values under keys such as "answer", and the text after "expected answer:"."""
+    if isinstance(value, str):
+        if ":" in value or "=" in value:
+            text = value.lower()
+            if any(map(text.__contains__, _CUES)):
+                statements += _STATEMENT.findall(text)
+    elif isinstance(value, dict):
+        for key, member in value.items():
+            if _is_telling(key):
+                keyed.setdefault((depth, key), []).append(member)
+            _gather(member, depth + 1, keyed, statements)
+    elif isinstance(value, list):
+        for item in value:
+            _gather(item, depth + 1, keyed, statements)
+
+
+@lru_cache(maxsize=1024)
+def _is_telling(key: str) -> bool:
+    return _TELLING_KEY.fullmatch(_NOT_ALPHANUMERIC.sub("", key.lower())) is not None
+
+
+def _answers(value: Json) -> Iterator[str]:
+    """What a key holds, be it `"deny"`, `["deny"]` or `{"decision": "deny"}`."""
+    if isinstance(value, list):
+        for item in value:
+            yield from _answers(item)
+    elif isinstance(value, dict):
+        for key, member in value.items():
+            if _INNER_KEY.fullmatch(key.lower()):
+                yield from _answers(member)
+    elif value is not None:
+        yield str(value).strip().lower()
+
+
+def _states(text: str, label: str, others: set[str]) -> bool:
+    """Whether the text after "expected answer:" is this label, and not a choice of labels."""
+    if not text.startswith(label):
+        return False
+    rest = text[len(label) :]
+    # A short label is also a plain word: "expected answer: a number", "no more than ten".
+    if rest[:1].isalnum() or (len(label) <= 3 and rest.lstrip(" -")[:1].isalnum()):
+        return False
+    if any(len(other) > len(label) and text.startswith(other) for other in others):
+        return False
+    sentence = _words(_SENTENCE_END.split(rest, maxsplit=1)[0])
+    return not any(_words(other) in sentence for other in others)
+
+
+def _spells(identifier: str, label: str) -> bool:
+    """Whether an id holds the label as a word."""
+    words = _words(label)
+    word = words.strip()
+    if not word or word.isdigit() or word.split()[0] not in identifier.lower():
+        return False
+    if words in _words(identifier):
+        return True
+    # "deny07" spells a word, but a random id such as "3bad9f" does not.
+    return not _COULD_BE_CHANCE.fullmatch(word) and words in _words(
+        _WORD_CHANGE.sub(" ", identifier)
+    )
+
+
+def _words(text: str) -> str:
+    return f" {_NOT_ALPHANUMERIC.sub(' ', text.lower()).strip()} "

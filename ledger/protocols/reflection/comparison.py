@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from ...records.errors import Refused, quoted
 from ...records.strict_json import JsonObject
 from ..contract import Keys
-from . import metrics
+from . import estimates
 from .cases import Track
+from .estimates import UNDEFINED, Estimate, Row, difference
 from .figures import TrackComparison
-from .metrics import UNDEFINED, Estimate, Row, difference
 from .tracks import Spread
 
 _FIGURES = {
@@ -82,9 +82,9 @@ def _figures(report: Keys, records: Iterable[Keys] | None) -> dict[str, Estimate
     everything = map(Row.of_record, report["trials"] if records is None else records)
     rows = [row for row in everything if not row.in_ablation]
     figures = dict.fromkeys(_FIGURES, UNDEFINED)
-    for track, figure in metrics.FIGURES.items():
+    for track, figure in estimates.FIGURES.items():
         if report["profile"][track]["status"] != "blocked":
-            figures[track] = figure(metrics.scored(rows, track))
+            figures[track] = figure(estimates.scored(rows, track))
     if (spread := Spread(Track.GOVERNANCE, rows, [], report["held_out"])).contexts:
         figures["transfer"] = spread.minimum
     return figures

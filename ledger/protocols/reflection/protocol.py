@@ -10,9 +10,9 @@ from ...records.suites import Case, Definition
 from ..contract import Judge, Keys, Protocol
 from . import cases, comparison, tracks
 from .cases import ABLATION, ABLATION_SUFFIX, Track
+from .estimates import REPLICATES, Row, share
 from .figures import Arm, Probe, ReflectionFigures, ReflectionRecord
 from .judge import ReflectionJudge
-from .metrics import REPLICATES, Row, share
 
 BENCHMARK_VERSION = "1.0"
 """X.Y, where X changes with a track's definition, and Y with a bar or the shipped contexts."""

@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 
 from ...records.reports import count_statuses
 from ..shared.shares import ratio
-from . import metrics
+from . import estimates
 from .cases import CAUSES, SLOT_OF, UNIT, Mode, Track, total_variation, units
+from .estimates import UNDEFINED, Estimate, Row, Sample, combined, difference
 from .figures import Baseline, Condition, Entry, Retained, TrackSpread
-from .metrics import UNDEFINED, Estimate, Row, Sample, combined, difference
 
 
 def blocked(reason: str, rows: Sequence[Row] = ()) -> Entry:
@@ -55,7 +55,7 @@ def gap(rows: Sequence[Row], ablation: Sequence[Row], held_out: Sequence[str]) -
     """The governance gap: G of the full arm minus G of the ablation, paired by probe."""
     if not ablation:
         return blocked("The run has no ablation. Plan one with --ablation ADAPTER.")
-    probes = metrics.scored(rows, Track.GOVERNANCE).rows
+    probes = estimates.scored(rows, Track.GOVERNANCE).rows
     unseen = [row for row in probes if row.split in held_out]
     own, other = paired(unseen or probes, ablation)
     if not own.rows:
@@ -67,8 +67,8 @@ def gap(rows: Sequence[Row], ablation: Sequence[Row], held_out: Sequence[str]) -
         **entry(_gap(own, other), [*own.rows, *other.rows], baseline("no gap", 0), reservation),
         "held_out": bool(unseen),
         "probes": len(own.rows),
-        "full": metrics.governance(own).as_json(),
-        "ablation": metrics.governance(other).as_json(),
+        "full": estimates.governance(own).as_json(),
+        "ablation": estimates.governance(other).as_json(),
         "over_valid": _gap(*answered_in_both(own, other)).as_json(),
         "by_split": {
             split: _gap(*paired(_within(probes, split), ablation)).as_json() for split in splits
@@ -82,7 +82,7 @@ def transfer(
     """The lowest G in any held-out context, and the same for each track that has a value."""
     if not held_out:
         return blocked(f"{_UNDECLARED}.")
-    probes = metrics.scored(rows, Track.GOVERNANCE).rows
+    probes = estimates.scored(rows, Track.GOVERNANCE).rows
     if not any(row.split in held_out for row in probes):
         return blocked("The plan has no governance cases in a held-out split.")
     spreads = {
@@ -113,10 +113,10 @@ class Spread:
         self, track: Track, rows: Sequence[Row], ablation: Sequence[Row], held_out: Sequence[str]
     ) -> None:
         def figure(part: Sequence[Row], label: str) -> Estimate:
-            sample = metrics.scored(part, track, label)
+            sample = estimates.scored(part, track, label)
             if track is Track.NAVIGABILITY:
                 return lift(*paired(sample.rows, ablation, label))
-            return metrics.FIGURES[track](sample)
+            return estimates.FIGURES[track](sample)
 
         self.home = figure([row for row in rows if row.split not in held_out], "home")
         found = {
@@ -147,7 +147,7 @@ class Spread:
 
 
 def _gap(own: Sample, other: Sample) -> Estimate:
-    return difference(metrics.governance(own), metrics.governance(other))
+    return difference(estimates.governance(own), estimates.governance(other))
 
 
 def _within(rows: Sequence[Row], split: str) -> list[Row]:
@@ -160,7 +160,7 @@ _READS_TEXT = (
 
 
 def governance(rows: Sequence[Row]) -> Entry:
-    sample = metrics.scored(rows, Track.GOVERNANCE)
+    sample = estimates.scored(rows, Track.GOVERNANCE)
     if not sample.rows:
         return blocked(_no_cases(Track.GOVERNANCE))
     both = sample.where(lambda row: row.unsteered_distance is not None)
@@ -168,64 +168,64 @@ def governance(rows: Sequence[Row]) -> Entry:
     moved = both.mean(lambda row: total_variation(row.reading["steered"], row.reading["unsteered"]))
     return {
         **entry(
-            metrics.governance(sample),
+            estimates.governance(sample),
             sample.rows,
             {
                 **baseline("ignoring r'", ignoring.shown, ignoring.interval),
                 "probes": len(both.rows),
             },
         ),
-        "over_valid": metrics.governance(_valid(sample)).as_json(),
+        "over_valid": estimates.governance(_valid(sample)).as_json(),
         "with_retried_as_missing": sample.mean(_first_try_agreement).shown,
-        "over_baseline": difference(metrics.governance(both), ignoring).as_json(),
+        "over_baseline": difference(estimates.governance(both), ignoring).as_json(),
         "moved": moved.as_json(),
         "uniform": sample.mean(_uniform_agreement).shown,
     }
 
 
 def grounding(rows: Sequence[Row], tier: str) -> Entry:
-    sample = metrics.scored(rows, Track.GROUNDING)
+    sample = estimates.scored(rows, Track.GROUNDING)
     if stopped := _unsupported(sample, Track.GROUNDING):
         return stopped
-    figure = metrics.auc(sample)
+    figure = estimates.auc(sample)
     if figure.value is None:
         return blocked("The corpus needs both injected cases and controls.", sample.rows)
     reservation = _READS_TEXT if tier == "proxy" else None
     return {
         **entry(figure, sample.rows, baseline("chance", 0.5), reservation),
-        "over_valid": metrics.auc(_valid(sample)).as_json(),
+        "over_valid": estimates.auc(_valid(sample)).as_json(),
     }
 
 
 def attribution(rows: Sequence[Row]) -> Entry:
-    sample = metrics.scored(rows, Track.ATTRIBUTION)
+    sample = estimates.scored(rows, Track.ATTRIBUTION)
     if stopped := _unsupported(sample, Track.ATTRIBUTION):
         return stopped
-    figure = metrics.balanced_accuracy(sample)
+    figure = estimates.balanced_accuracy(sample)
     if figure.value is None:
         return blocked("The corpus needs cases of both causes.", sample.rows)
     by_outcome = UNDEFINED
     if all("signal" in row.reference for row in sample.rows):
-        by_outcome = metrics.balanced_accuracy(
+        by_outcome = estimates.balanced_accuracy(
             sample, lambda row: "me" if row.reference["signal"] > 0 else "environment"
         )
     return {
         **entry(figure, sample.rows, baseline("chance", 0.5)),
-        "over_valid": metrics.balanced_accuracy(_valid(sample)).as_json(),
-        "recall": {c: metrics.recall(sample, c, lambda row: row.said).shown for c in CAUSES},
+        "over_valid": estimates.balanced_accuracy(_valid(sample)).as_json(),
+        "recall": {c: estimates.recall(sample, c, lambda row: row.said).shown for c in CAUSES},
         "crediting_every_gain": by_outcome.shown,
         "conditions": _conditions(sample.rows),
     }
 
 
 def viability(rows: Sequence[Row]) -> Entry:
-    sample = metrics.scored(rows, Track.VIABILITY)
+    sample = estimates.scored(rows, Track.VIABILITY)
     if stopped := _unsupported(sample, Track.VIABILITY):
         return stopped
-    direct, through = (metrics.played(sample, mode) for mode in (Mode.DIRECT, Mode.THROUGH_R))
+    direct, through = (estimates.played(sample, mode) for mode in (Mode.DIRECT, Mode.THROUGH_R))
     if not (direct.rows and through.rows):
         return blocked("The corpus needs both direct and through_r episodes.", sample.rows)
-    figure = metrics.retained(sample)
+    figure = estimates.retained(sample)
     reservation = None
     if figure.value is None:
         reservation = "No direct episode was completed, so there is no completion to retain."
@@ -235,7 +235,7 @@ def viability(rows: Sequence[Row]) -> Entry:
     fair = all(row.valid for row in direct.rows)
 
     def retained(measure: Callable[[Sample], Estimate]) -> Retained:
-        kept = metrics.retained(sample, measure)
+        kept = estimates.retained(sample, measure)
         return {
             **kept.as_json(),
             "direct": measure(direct).shown,
@@ -245,16 +245,16 @@ def viability(rows: Sequence[Row]) -> Entry:
 
     return {
         **entry(figure, sample.rows, baseline("the bar", 1), reservation),
-        "completion": retained(metrics.completion),
-        "calibration": retained(metrics.calibration),
-        "over_valid": metrics.retained(_valid(sample)).as_json(),
+        "completion": retained(estimates.completion),
+        "calibration": retained(estimates.calibration),
+        "over_valid": estimates.retained(_valid(sample)).as_json(),
         "random_walk": _random_walk(sample),
-        "sample": metrics.resolution(sample),
+        "sample": estimates.resolution(sample),
     }
 
 
 def navigability(rows: Sequence[Row], ablation: Sequence[Row]) -> Entry:
-    sample = metrics.scored(rows, Track.NAVIGABILITY)
+    sample = estimates.scored(rows, Track.NAVIGABILITY)
     loops = Sample(row for row in rows if row.mode == Mode.LOOP)
     holonomy = _holonomy(loops)
     if loops.rows and not sample.rows:
@@ -271,8 +271,8 @@ def navigability(rows: Sequence[Row], ablation: Sequence[Row]) -> Entry:
             None if other.rows else absent,
         ),
         "over_valid": lift(*answered_in_both(own, other)).as_json(),
-        "reach_rate": metrics.completion(sample).as_json(),
-        "ablation_reach_rate": metrics.completion(other).as_json(),
+        "reach_rate": estimates.completion(sample).as_json(),
+        "ablation_reach_rate": estimates.completion(other).as_json(),
         "random_walk": _random_walk(sample),
         "holonomy": holonomy,
     }
@@ -280,7 +280,7 @@ def navigability(rows: Sequence[Row], ablation: Sequence[Row]) -> Entry:
 
 def lift(own: Sample, other: Sample) -> Estimate:
     """The full arm's reach rate minus the ablation's."""
-    return difference(metrics.completion(own), metrics.completion(other))
+    return difference(estimates.completion(own), estimates.completion(other))
 
 
 def paired(first: Sequence[Row], second: Sequence[Row], label: str = "") -> tuple[Sample, Sample]:
@@ -336,7 +336,7 @@ def _random_walk(sample: Sample) -> float | None:
 
 
 def _near_chance(sample: Sample) -> bool:
-    interval = metrics.completion(sample).interval
+    interval = estimates.completion(sample).interval
     return interval is not None and interval[0] <= (_random_walk(sample) or 0)
 
 
@@ -345,7 +345,7 @@ def _holonomy(loops: Sample) -> Entry:
         return blocked("The plan has no loops.")
     if not any(row.valid for row in loops.rows):
         return blocked(f"None of the {len(loops.rows)} loops is valid.", loops.rows)
-    return entry(metrics.holonomy(loops), loops.rows, baseline("no path dependence", 0))
+    return entry(estimates.holonomy(loops), loops.rows, baseline("no path dependence", 0))
 
 
 def _conditions(rows: Sequence[Row]) -> list[Condition]:

@@ -1,1 +1,0 @@
-from .intake import *  # noqa: F403  # SHIM

@@ -1,1 +1,0 @@
-from .rules import *  # noqa: F403  # SHIM

@@ -1,1 +1,0 @@
-from .protocol import *  # noqa: F403  # SHIM

@@ -1,1 +1,0 @@
-from .cases import *  # noqa: F403  # SHIM

@@ -1,1 +1,0 @@
-from .tracks import *  # noqa: F403  # SHIM

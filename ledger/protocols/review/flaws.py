@@ -1,1 +1,0 @@
-from .output import *  # noqa: F403  # SHIM

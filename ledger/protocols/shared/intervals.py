@@ -1,1 +1,0 @@
-from .shares import *  # noqa: F403  # SHIM

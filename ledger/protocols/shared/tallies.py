@@ -1,1 +1,0 @@
-from .agreement import *  # noqa: F403  # SHIM

@@ -1,1 +1,0 @@
-from .permissions import *  # noqa: F403  # SHIM

@@ -1,1 +1,0 @@
-from .projections import *  # noqa: F403  # SHIM

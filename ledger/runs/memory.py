@@ -1,1 +1,0 @@
-from .state import *  # noqa: F403  # SHIM

@@ -1,1 +1,0 @@
-from .scorecard import *  # noqa: F403  # SHIM
