@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from functools import lru_cache
 
-from evidence_ledger.chain.checkpoints import Checkpoint
+from evidence_ledger.chain.checkpoints import Checkpoint, check_receipt
 from evidence_ledger.chain.notes import VerifierKey
-from evidence_ledger.chain.receipts import check_receipt
 from evidence_ledger.records.errors import IntegrityError
 from evidence_ledger.records.runs import Submission, Unreadable
 from evidence_ledger.records.strict_json import Json

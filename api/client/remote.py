@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, Concatenate, ParamSpec, TypeVar, cast
 
 from evidence_ledger.chain.checkpoints import Checkpoint
 from evidence_ledger.chain.notes import VerifierKey
-from evidence_ledger.protocols import suites
+from evidence_ledger.protocols import suite_checks
 from evidence_ledger.records import errors, limits
 from evidence_ledger.records import views as shown
 from evidence_ledger.records.errors import IntegrityError, TooLarge, quoted
@@ -141,7 +141,7 @@ class Client(Connection):
         return stated
 
     def register(self, suite: Suite) -> shown.SuiteView:
-        reply = self._call("POST", "/v1/suites", {}, json_body(suites.as_json(suite)))
+        reply = self._call("POST", "/v1/suites", {}, json_body(suite_checks.as_json(suite)))
         return self._shaped(shown.SuiteView, reply)
 
     def respond(

@@ -21,13 +21,16 @@ _STRING = re.compile(rb'"(?:[^"\\]++|\\.?)*+"?', re.DOTALL)
 
 
 def parse(body: bytes) -> Json:
+    """The body's one JSON value, which must be in UTF-8."""
     try:
-        return strict_json.loads(body.removeprefix(b"\xef\xbb\xbf"))
+        text = body.decode("utf-8-sig")
+        return strict_json.loads(text)
+    except UnicodeDecodeError as error:
+        fault = Fault("body", f"byte {error.start} is not UTF-8")
     except JsonError as error:
-        where = f"body, line {error.line}" if error.line else "body"
-        hint = advice(body.decode()) if "not_json" in error.flaws else ""
-        fault = Fault(where, f"{error}{hint}")
-        raise InvalidInput("malformed_json", "The body must be one JSON value.", [fault]) from None
+        hint = advice(text) if "not_json" in error.flaws else ""
+        fault = Fault(f"body, line {error.line}" if error.line else "body", f"{error}{hint}")
+    raise InvalidInput("malformed_json", "The body must be one JSON value.", [fault])
 
 
 def batch(body: bytes) -> dict[int, Submission | Unreadable]:

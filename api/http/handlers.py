@@ -8,7 +8,7 @@ from typing import Any, BinaryIO, Literal, TypedDict
 
 from flask import Response, current_app
 
-from evidence_ledger.protocols import suites
+from evidence_ledger.protocols import published, suite_checks
 from evidence_ledger.records import limits, views
 from evidence_ledger.records.errors import LedgerError
 from evidence_ledger.records.interface import Connection
@@ -30,7 +30,7 @@ class Health(TypedDict):
 
 
 def register(ledger: Connection, body: bytes) -> views.SuiteView:
-    return ledger.register(suites.from_json(bodies.parse(body)))
+    return ledger.register(suite_checks.from_json(bodies.parse(body)))
 
 
 def respond(ledger: Connection, run: str, trial: str, body: bytes, **options: Any) -> Response:
@@ -86,6 +86,10 @@ def revoke_token(ledger: Connection, id: str) -> views.Recorded:
 
 def openapi(_: None) -> Any:
     return current_app.extensions["openapi"]()
+
+
+def schema(_: None, id: str) -> JsonObject:
+    return published.schema(id)
 
 
 def health(_: None) -> Health:

@@ -2,17 +2,16 @@
 
 import inspect
 import re
-import types
-import typing
 from collections.abc import Iterable
 from importlib.metadata import version
-from typing import Any, Literal, cast
+from typing import Any, cast
 
 from apispec import APISpec
 from apispec.ext.marshmallow import MarshmallowPlugin
 from apispec.ext.marshmallow.openapi import OpenAPIConverter
 from marshmallow import Schema
 
+from evidence_ledger import schemas
 from evidence_ledger.chain.events import HASH
 from evidence_ledger.records.access import ACTIONS, Role
 from evidence_ledger.records.events import RUN_NAME, TRIAL_ID
@@ -22,7 +21,6 @@ from ..client import wire
 from ..render import MEDIA_TYPES
 from .route import Media, Route
 
-_SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
 _IN_PATH = re.compile(r"(\w+)/\{(\w+)\}")
 _PATTERNS = {"runs": RUN_NAME, "trials": TRIAL_ID, "blobs": HASH}
 _TEXT = {"schema": {"type": "string"}}
@@ -93,38 +91,14 @@ def _in_path(collection: str, name: str) -> JsonObject:
 
 def _described(spec: APISpec, body: Any) -> JsonObject:
     if not isinstance(body, Media):
-        body = Media("application/json", _about(body) or "The result.", _schema(spec, body))
+        body = Media(
+            "application/json", inspect.cleandoc(body.__doc__ or "The result."), _schema(spec, body)
+        )
     content = {"schema": dict(body.schema)} if body.schema else {}
     media_types = (body.type, *body.other_types)
     return {"description": body.description, "content": dict.fromkeys(media_types, content)}
 
 
 def _schema(spec: APISpec, hint: Any) -> JsonObject:
-    """The JSON Schema of a type. A TypedDict becomes a component, open to later keys."""
-    origin, inner = typing.get_origin(hint), typing.get_args(hint)
-    if hint is Any:
-        return {}
-    if hint in _SCALARS:
-        return {"type": _SCALARS[hint]}
-    if origin is Literal:
-        return {"type": "string", "enum": list(inner)}
-    if origin is list:
-        return {"type": "array", "items": _schema(spec, inner[0])}
-    if origin is dict:
-        return {"type": "object", "additionalProperties": _schema(spec, inner[1])}
-    if origin in (types.UnionType, typing.Union):
-        return {"anyOf": [_schema(spec, each) for each in inner]}
-    if hint.__name__ not in spec.components.schemas:
-        members = typing.get_type_hints(hint)
-        component = {
-            "type": "object",
-            "properties": {name: _schema(spec, member) for name, member in members.items()},
-            "required": [name for name in members if name in hint.__required_keys__],
-        }
-        described = {"description": about} if (about := _about(hint)) else {}
-        spec.components.schema(hint.__name__, described | component)
-    return {"$ref": f"#/components/schemas/{hint.__name__}"}
-
-
-def _about(view: type) -> str:
-    return inspect.cleandoc(view.__doc__ or "")
+    """The JSON Schema of a type. Each TypedDict in it becomes a component."""
+    return schemas.of_type(hint, spec.components.schemas, "#/components/schemas/")

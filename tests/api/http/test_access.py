@@ -60,6 +60,7 @@ ALLOWED = {
     "GET /v1/tokens": OPERATOR,
     "POST /v1/tokens/{id}/revoke": OPERATOR,
     "GET /openapi.json": PUBLIC,
+    "GET /v1/schemas/{id}": PUBLIC,
     "GET /healthz": PUBLIC,
 }
 every_route = pytest.mark.parametrize("route", [f"{r.method} {r.path}" for r in ROUTES])
@@ -85,7 +86,7 @@ def tokens(site):
 @pytest.fixture
 def ask(site, route, run, trials):
     method, pattern = route.split()
-    path = pattern.format(run=run, trial=trials[0], id="0" * 64)
+    path = pattern.format(run=run, trial=trials[0], id="case" if "schemas" in route else "0" * 64)
     return lambda token: site.ask(method, path, token=token)
 
 

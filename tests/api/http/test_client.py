@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 import pytest
 
 from evidence_ledger import Client, Ledger, LedgerError, Submission
-from evidence_ledger.protocols import suites
+from evidence_ledger.protocols import suite_checks
 from evidence_ledger.records import errors
 from evidence_ledger.records.interface import Connection
 from evidence_ledger.records.runs import Unreadable
@@ -173,7 +173,7 @@ def test_an_input_keeps_its_long_integers_and_the_order_of_its_keys(site):
     given = {"z": 10**30, "a": "x\u2028y"}
     manifest = {"name": "long", "version": "1", "protocol": "decision", "labels": ["p", "q"]}
     cases = [{"id": "1", "input": given, "reference": "p"}]
-    suite = suites.from_json({"suite": manifest, "prompt": "?", "cases": cases})
+    suite = suite_checks.from_json({"suite": manifest, "prompt": "?", "cases": cases})
     site.client.plan(site.client.register(suite)["id"], "long", "c")
     (trial,) = site.client.trials("long")["trials"]
     assert list(trial["input"].items()) == list(given.items())

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import pytest
 
 from evidence_ledger.api.http.routes import ROUTES
-from evidence_ledger.protocols import suites
+from evidence_ledger.protocols import suite_checks
 from evidence_ledger.service.transaction import Environment
 from tests.api.http.sites import MIB, answer, lines, response_path, serving
 
@@ -22,10 +22,10 @@ RANDOM = re.compile(
 
 
 def with_references(suite, change):
-    body = suites.as_json(suite)
+    body = suite_checks.as_json(suite)
     for case in body["cases"]:
         case["reference"] = change(case["reference"])
-    return suites.from_json(body)
+    return suite_checks.from_json(body)
 
 
 def masked(text):

@@ -8,7 +8,7 @@ from jsonschema import Draft202012Validator
 from openapi_spec_validator import OpenAPIV31SpecValidator
 
 from evidence_ledger.api.http.routes import ROUTES
-from evidence_ledger.protocols import suites
+from evidence_ledger.protocols import suite_checks
 from tests.api.http.sites import answer, lines, serving
 
 EXAMPLES = os.environ.get("API_FUZZ_EXAMPLES", "3")
@@ -42,7 +42,7 @@ def test_a_success_of_every_route_is_as_the_document_describes(site, starter, ru
         Draft202012Validator(schema).validate(reply.json)
         return reply.json
 
-    ask("register", suites.as_json(starter))
+    ask("register", suite_checks.as_json(starter))
     ask("plan", {"suite": site.suite, "run": "described", "candidate": "c"})
     ask("abandon", {"reason": "Enough."}, run="described")
     ask("start_attempt")
@@ -60,6 +60,7 @@ def test_a_success_of_every_route_is_as_the_document_describes(site, starter, ru
     ask("retract", {"reason": "Mistaken."})
     ask("revoke_token", id=ask("create_token", {"role": "reader", "expires_in": 60})["id"])
     ask("blob", id=ask("events", query=f"?run={run}")["events"][0]["blobs"]["plan"][0])
+    ask("schema", id="report")
     ask("inclusion_proof", query="?seq=1&size=3")
     ask("consistency_proof", query="?old_size=1&size=3")
     ask("export", query="?blobs=false")

@@ -6,6 +6,7 @@ import json
 import re
 
 import pytest
+from jsonschema import Draft202012Validator
 from prometheus_client.parser import text_string_to_metric_families
 
 from evidence_ledger.api.http.routes import ROUTES
@@ -170,3 +171,16 @@ def test_metrics_count_every_trial_and_give_no_agreement_for_an_open_run(site, s
     assert values("rejections_total")[other] == 1
     assert values("events_total") == {None: site.size()}
     assert values("runs", "state")["open"] == len(site.ledger.runs(state="open")["runs"])
+
+
+def test_the_served_schemas_accept_what_the_server_sends_and_refuse_the_rest(site, run, trials):
+    def validator(name):
+        return Draft202012Validator(site.ask("GET", f"/v1/schemas/{name}", token=None).json)
+
+    site.ledger.respond(run, trials[0], b"x")
+    site.ledger.seal(run)
+    report = site.client.score(run)
+    validator("report").validate(report)
+    validator("finding").validate(report["trials"][0])
+    assert not validator("report").is_valid(report | {"agreements": "many"})
+    assert site.ask("GET", "/v1/schemas/other", token=None).problem == (404, "unknown_schema")

@@ -273,7 +273,7 @@ def test_every_refusal_is_a_problem_document(site, method, path, problem):
 
 def test_a_fault_of_the_server_is_logged_and_not_shown(ledger, monkeypatch, caplog):
     token = ledger.create_token("reader")["token"]
-    monkeypatch.setattr("evidence_ledger.service.views.page", lambda *_: {}["private"])
+    monkeypatch.setattr("evidence_ledger.Ledger.runs", lambda *_, **__: {}["private"])
     reply = App(ledger).test_client().get("/v1/runs", headers={"Authorization": f"Bearer {token}"})
     assert (reply.status_code, reply.json["code"]) == (500, "internal_error")
     assert "private" not in reply.text
