@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 import click
 from rich.progress import BarColumn, Progress, TextColumn
@@ -23,10 +23,11 @@ from evidence_ledger.records.errors import (
     Unavailable,
 )
 from evidence_ledger.records.interface import Connection
+from evidence_ledger.records.reports import Counts
 from evidence_ledger.records.strict_json import JsonObject
 
 from ..collect.asking import ModelJob, Wishes, jobs_for, protocol_of
-from ..collect.collector import Collector, Watcher
+from ..collect.collector import Collector
 from ..collect.job import Job
 from ..collect.pacing import Pace
 from ..collect.provider import Access
@@ -40,6 +41,28 @@ _PATH = click.Path(path_type=Path)
 _DEFAULT = Pace()
 _POSITIVE = click.FloatRange(0, min_open=True)
 LINE_SECONDS = 15
+
+
+class _Summary(TypedDict):
+    """A run in the output of `collect --json`."""
+
+    run: str
+    state: str
+    settings: JsonObject
+    synthetic_control: bool
+    finished: bool
+    """Whether every trial has ended. If not, `left` have not."""
+    planned_trials: int
+    status_counts: Counts
+    left: int
+    recorded: int
+    """The responses that this command delivered."""
+    failed_attempts: int
+    receipts: str
+    """The file that holds the receipts."""
+    kept: list[str]
+    """The spooled files that the ledger does not hold in full."""
+    report: NotRequired[Keys]
 
 
 def _finite(_: click.Context, __: click.Parameter, value: float | None) -> float | None:
@@ -157,7 +180,7 @@ def _require_scorable(job: ModelJob) -> None:
 
 def _run(jobs: Sequence[ModelJob], pace: Pace, score: bool) -> Collector:
     meter = Meter()
-    with Collector(jobs, pace, meter) as collector:
+    with Collector(jobs, pace, meter.tick) as collector:
         collector.recover()
         for job in jobs:
             state = job.view["state"]
@@ -212,9 +235,7 @@ def _show_first_request(jobs: Sequence[ModelJob]) -> None:
     note("This was a dry run: nothing was sent or recorded.")
 
 
-def _summary(job: ModelJob) -> JsonObject:
-    """A run's part of the `--json` output."""
-    counts = job.view["status_counts"]
+def _summary(job: ModelJob) -> _Summary:
     return {
         "run": job.run,
         "state": job.view["state"],
@@ -222,7 +243,7 @@ def _summary(job: ModelJob) -> JsonObject:
         "synthetic_control": job.synthetic,
         "finished": job.finished,
         "planned_trials": job.view["planned_trials"],
-        "status_counts": counts,
+        "status_counts": job.view["status_counts"],
         "left": job.left,
         "recorded": job.recorded,
         "failed_attempts": job.failed_attempts,
@@ -293,14 +314,7 @@ def _advise(jobs: Sequence[ModelJob], place: Place, vkey: str | None) -> None:
             advise("Next, seal and score it", place, "score", job.run, "--seal")
 
 
-class Teller(Watcher):
-    """Prints what a collector has to say."""
-
-    def tell(self, line: str) -> None:
-        note(line)
-
-
-class Meter(Teller, AbstractContextManager["Meter"]):
+class Meter(AbstractContextManager["Meter"]):
     """Shows a collection's progress: a bar on a terminal, and otherwise a line now and then."""
 
     def __init__(self) -> None:

@@ -13,9 +13,10 @@ import click
 
 from evidence_ledger.records.errors import Refused
 
+from ..collect.collector import Tick
 from ..files.suite_folder import read_suite
 from ..reflect import benchmark, corpus
-from ..reflect.arms import PROXIES, Arms, Briefing, Choice
+from ..reflect.arms import PROXIES, Arms, Choice
 from ..render.wording import counted
 from .collect import Meter
 from .options import Command, Place, json_option, place_options
@@ -72,7 +73,6 @@ def _adapter_options(default: str | None = None) -> Callable[[Command], Command]
             samples: int,
             **others: Any,
         ) -> Any:
-
             if ablation_model and not ablation:
                 raise click.UsageError("--ablation-model needs --ablation.")
             full = Choice(adapter, model, seed, samples, base_url)
@@ -95,13 +95,13 @@ def smoke(full: Choice, ablation: Choice | None, as_json: bool) -> None:
     from . import show_reflection
 
     suite = corpus.smoke_suite()
-    arms = _load(full, ablation, benchmark.briefing_for(suite))
     with (
         tempfile.TemporaryDirectory() as folder,
         Ledger.create(Path(folder, "ledger")) as ledger,
-        _watched() as meter,
+        _watched() as tick,
     ):
-        report = benchmark.run_once(ledger, suite, "smoke", arms, meter)
+        arms = Arms.load(full, ablation, benchmark.briefing_for(suite))
+        report = benchmark.run_once(ledger, suite, "smoke", arms, tick)
     if as_json:
         say_json(report)
         return
@@ -116,7 +116,6 @@ def smoke(full: Choice, ablation: Choice | None, as_json: bool) -> None:
 @json_option
 def write_corpus(folder: Path, as_json: bool) -> None:
     """Write the shipped corpus, whose Φ is synthetic, into the new folder DIR."""
-
     cases = corpus.write(folder)
     if as_json:
         say_json({"folder": str(folder), "cases": cases, "phi": "synthetic"})
@@ -162,7 +161,8 @@ def run_(
         benchmark.require_suited(suite, briefing, choice)
     with place.open() as ledger:
         resumed = benchmark.unfinished(ledger, run)
-        arms = _load(full, ablation, briefing)
+        with _watched():
+            arms = Arms.load(full, ablation, briefing)
         view = benchmark.plan(ledger, suite, run, arms, **terms)
         done = "Going on with" if resumed else "Planned"
         note(f'{done} run "{run}": {counted(view["planned_trials"], "trial")}.')
@@ -173,8 +173,8 @@ def run_(
             return
         if view["state"] == "open":
             try:
-                with _watched() as meter:
-                    claimed = benchmark.collect(ledger, run, arms, meter)
+                with _watched() as tick:
+                    claimed = benchmark.collect(ledger, run, arms, tick)
             except KeyboardInterrupt:
                 note(f'Run "{run}" is still open. The same command goes on with it.')
                 raise
@@ -196,10 +196,9 @@ def run_(
 @json_option
 def collect_(run: str, full: Choice, ablation: Choice | None, place: Place, as_json: bool) -> None:
     """Answer the open trials of RUN, with no more than a collector's token."""
-
-    with place.open() as ledger, _watched() as meter:
+    with place.open() as ledger, _watched() as tick:
         arms = Arms.load(full, ablation, benchmark.briefing_of(ledger, run))
-        benchmark.collect(ledger, run, arms, meter)
+        benchmark.collect(ledger, run, arms, tick)
         view = ledger.run(run)
     if as_json:
         say_json(view)
@@ -209,13 +208,8 @@ def collect_(run: str, full: Choice, ablation: Choice | None, place: Place, as_j
     advise("Next, as the operator", place, "score", run, "--seal")
 
 
-def _load(full: Choice, ablation: Choice | None, briefing: Briefing) -> Arms:
-    with _watched():
-        return Arms.load(full, ablation, briefing)
-
-
 @contextmanager
-def _watched() -> Iterator[Meter]:
+def _watched() -> Iterator[Tick]:
     """Show progress, and keep an adapter's own prints out of the report, which may be JSON."""
     with redirect_stdout(sys.stderr), Meter() as meter:
-        yield meter
+        yield meter.tick

@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..render.wording import clipped, counted, number
-from .collect import Teller
 from .options import Command, Place, json_option, place_options
 from .output import advise, note, say, say_json, table
 
@@ -140,7 +139,7 @@ def search(
     with (
         new_file(csv_file) if csv_file else nullcontext() as file,
         (place := _own_ledger(place)).open() as ledger,
-        (recorder := Recorder(ledger, timeout, Teller())).concluding(),
+        (recorder := Recorder(ledger, timeout)).concluding(),
     ):
         for sitting in searching.plan(recorder, models, run):
             note(f'Asking {sitting.model.label}, as run "{sitting.run}".')
@@ -224,11 +223,11 @@ def serve(
     from ..collect.secrecy import public_url
     from ..http import limits, logs, server
     from ..http.gateway import Gateway
-    from ..reflect.app import blueprints, probes, prompts, shell
+    from ..reflect.app import blueprints, capture, prompts, shell
     from ..reflect.app.recorder import Recorder
     from ..render.sessions import LINK_SECONDS
 
-    asked = probes.read(probes_file) if probes_file else probes.SHIPPED
+    asked = capture.read_probes(probes_file) if probes_file else capture.PROBES
     models = catalogue.models([*names, *prompts.SCRIPTS])
     with (
         server.listen("127.0.0.1", port) as listener,
@@ -237,7 +236,7 @@ def serve(
         # A wrong address or token is better found now than on the first page.
         ledger.suites(limit=1)
         where = public_url(place.url) if place.url else str(place.folder)
-        recorder = Recorder(ledger, timeout, Teller())
+        recorder = Recorder(ledger, timeout)
         recorder.recover()
         app = blueprints.build(recorder, models, asked, where)
 

@@ -19,25 +19,18 @@ from evidence_ledger.records.errors import LedgerError, Refused, Unavailable
 from evidence_ledger.records.runs import Cause, Submission
 from evidence_ledger.records.views import TrialView
 
+from ..render.terminal import note
 from ..render.wording import counted
-from .job import Job, Patience, TrialFault
+from .job import Job, TrialFault
 from .pacing import Pace, back_off, call_seconds
 from .provider import Failure
 
 _TICK_SECONDS = 0.1
 _RECOUNT_SECONDS = 5
 _SHOWN_CHARACTERS = 400
+Tick = Callable[[Sequence[Job]], None] | None
+"""What to call whenever the counts may have moved, if anything."""
 _Task = tuple[Job, TrialView]
-
-
-class Watcher:
-    """Follows a collection. This one ignores it."""
-
-    def tell(self, line: str) -> None:
-        """Something happened that is worth a line."""
-
-    def tick(self, jobs: Sequence[Job]) -> None:
-        """The counts may have moved."""
 
 
 @dataclass(eq=False, slots=True)
@@ -79,7 +72,7 @@ class _Call:
 class Collector:
     """Collects jobs, which take turns. In a `with` block, call `recover` and then `collect`."""
 
-    def __init__(self, jobs: Sequence[Job], pace: Pace, watcher: Watcher) -> None:
+    def __init__(self, jobs: Sequence[Job], pace: Pace, tick: Tick = None) -> None:
         self.jobs = jobs
         self.stopped: str | None = None
         """Why it left off, if it did."""
@@ -88,7 +81,7 @@ class Collector:
         self.interruptions = 0
         """Raised from outside. At 1 no call starts, and at 2 those under way are given up."""
         self._pace = pace
-        self._watcher = watcher
+        self._tick = tick or (lambda _: None)
         self._unclosed = {id(job.health): job.answerer for job in jobs}
         self._calls: set[_Call] = set()
         self._threads: list[threading.Thread] = []
@@ -100,16 +93,14 @@ class Collector:
 
     def __enter__(self) -> Self:
         for job in self.jobs:
-            job.patience = Patience(self._pace.wait, self._watcher.tell, self._is_interrupted)
+            job.wait, job.is_interrupted = self._pace.wait, lambda: self.interruptions > 0
             job.spool.open()
         return self
 
     def __exit__(self, *_: object) -> None:
         if waiting := sum(job.spool.waiting() for job in self.jobs):
             words = counted(waiting, "response waits", "responses wait")
-            self._watcher.tell(
-                f"{words} in the spool, and will be delivered first on the next try."
-            )
+            note(f"{words} in the spool, and will be delivered first on the next try.")
         for job in self.jobs:
             job.spool.close(claims_left=bool(job.claims), finished=job.finished)
         self._close_answerers()
@@ -134,12 +125,12 @@ class Collector:
         self._finish_calls()
         for job in () if self.error else self.jobs:
             self._guarded(job.take_stock)
-        self._watcher.tick(self.jobs)
+        self._tick(self.jobs)
 
     def _go_round(self) -> None:
         """Make passes over the trials: untried ones first, lest an outage spend a few entirely."""
         taken_on, one_pass = self._unfinished(), self._pace.one_pass
-        self._work_through(_unanswered if one_pass else _untried)
+        self._work_through(_claimed_last if one_pass else _untried)
         idle = 0
         for round_ in count(1):
             if self._going:
@@ -151,7 +142,7 @@ class Collector:
             if one_pass or not (self._going and self._unfinished()):
                 return
             if idle == 1:
-                self._watcher.tell("Waiting for the trials that another collector has claimed.")
+                note("Waiting for the trials that another collector has claimed.")
             if idle or any(job.failed for job in self.jobs):
                 self._pass_time(min(2, back_off(idle) / 2) if idle else back_off(round_))
             idle = 0 if self._work_through(_unanswered) else idle + 1
@@ -197,7 +188,7 @@ class Collector:
             if job.health.setbacks:
                 job.answerer.prepare()
         except Failure as failure:
-            self._watcher.tell(_shown(failure))
+            note(_shown(failure))
             self._suffer(job, failure, began)
             return False
         return True
@@ -234,7 +225,7 @@ class Collector:
             for job in self.jobs:
                 job.count()
             self._counted = time.monotonic()
-        self._watcher.tick(self.jobs)
+        self._tick(self.jobs)
         try:
             call = self._ended.get(timeout=seconds)
         except Empty:
@@ -257,7 +248,7 @@ class Collector:
         job.failed_attempts += 1
         if not isinstance(failure, TrialFault):
             line = f"{job.run} {trial}, attempt {call.attempt}: {failure.cause}. {_shown(failure)}"
-            self._watcher.tell(line)
+            note(line)
         left = job.fail(trial, call.attempt, failure)
         limited = failure.cause == Cause.RATE_LIMITED
         self._started -= limited
@@ -274,7 +265,7 @@ class Collector:
     def _finish_calls(self) -> None:
         """Wait for the calls under way, since they are paid for, unless told twice to stop."""
         if self._calls and self.interruptions < 2:
-            self._watcher.tell(
+            note(
                 f"Stopping when the calls under way ({len(self._calls)}) have ended. "
                 f"To give them up, press Ctrl-C {'again' if self.interruptions else 'twice'}."
             )
@@ -308,9 +299,6 @@ class Collector:
     def _stop(self, why: str) -> None:
         self.stopped = self.stopped or why
 
-    def _is_interrupted(self) -> bool:
-        return self.interruptions > 0
-
     @property
     def _going(self) -> bool:
         return self.stopped is None and not self.interruptions
@@ -319,9 +307,9 @@ class Collector:
         return [job for job in self.jobs if not job.finished]
 
 
-def collect(job: Job, pace: Pace, watcher: Watcher) -> str | None:
+def collect(job: Job, pace: Pace, tick: Tick = None) -> str | None:
     """Collect one job, and return why it left off, if it did. The ledger's errors are raised."""
-    with Collector([job], pace, watcher) as collector:
+    with Collector([job], pace, tick) as collector:
         collector.recover()
         collector.prepare()
         collector.collect()
@@ -337,6 +325,11 @@ def _untried(job: Job) -> Iterable[TrialView]:
 def _unanswered(job: Job) -> Iterable[TrialView]:
     """Claimed and open trials. The claims are listed first, while none is a live one of ours."""
     return chain(list(job.trials("claimed")), job.trials("open"))
+
+
+def _claimed_last(job: Job) -> Iterable[TrialView]:
+    """Open trials, and then those claimed now, which a live collector will have ended by then."""
+    return chain(job.trials("open"), list(job.trials("claimed")))
 
 
 def _interleaved(queues: Sequence[tuple[Job, Iterable[TrialView]]]) -> Iterator[_Task]:

@@ -51,6 +51,9 @@ class Endpoint(Provider):
     """The vendor's own server."""
     key_variable: str
     """The environment variable that holds the key."""
+    key_header: ClassVar[tuple[str, str]]
+    """The name of the header that carries the key, and what comes before the key in it."""
+    reader: ClassVar[replies.Reader]
 
     def __init__(self, settings: Mapping[str, Json], access: Access | None = None) -> None:
         super().__init__(settings, access)
@@ -67,12 +70,6 @@ class Endpoint(Provider):
     @abstractmethod
     def _address(self, base_url: str) -> str:
         """Where calls go, at this server."""
-
-    @abstractmethod
-    def _key_header(self) -> dict[str, str]: ...
-
-    @abstractmethod
-    def _read(self, body: Json) -> Reply: ...
 
     def prepare(self) -> None:
         """Check the key, and that the server takes connections."""
@@ -97,7 +94,7 @@ class Endpoint(Provider):
             answer = _within(timeout, lambda: self._exchange(request, timeout))
             if not 200 <= answer.status < 300:
                 raise self._refusal(answer)
-            reply = replies.read(answer.content, self._read)
+            reply = replies.read(answer.content, type(self).reader)
         except TimeoutError:
             raise Failure(Cause.TIMEOUT, f"No whole reply within {timeout:.3g} s.") from None
         except Failure as failure:
@@ -149,7 +146,9 @@ class Endpoint(Provider):
         """Add the credentials. As `auth`, this also keeps requests from using ~/.netrc."""
         # A cookie would carry something over from one trial to the next.
         request.headers.pop("Cookie", None)
-        request.headers.update(self._key_header() if self._key else {})
+        if self._key:
+            name, prefix = self.key_header
+            request.headers[name] = prefix + self._key
         if self._given.username is not None:
             user, password = unquote(self._given.username), unquote(self._given.password or "")
             requests.auth.HTTPBasicAuth(user.encode(), password.encode())(request)
@@ -194,6 +193,8 @@ class OpenAIChat(Endpoint):
 
     default_url = "https://api.openai.com/v1"
     key_variable = "OPENAI_API_KEY"
+    key_header = "Authorization", "Bearer "
+    reader = replies.openai
 
     def request(self, question: Question) -> JsonObject:
         body = {"model": self._model, "messages": question.messages} | generation(self.settings)
@@ -211,18 +212,14 @@ class OpenAIChat(Endpoint):
     def _address(self, base_url: str) -> str:
         return base_url.removesuffix("/chat/completions") + "/chat/completions"
 
-    def _key_header(self) -> dict[str, str]:
-        return {"Authorization": f"Bearer {self._key}"}
-
-    def _read(self, body: Json) -> Reply:
-        return replies.openai(body)
-
 
 class AnthropicMessages(Endpoint):
     """The `anthropic` provider: the Messages API."""
 
     default_url = "https://api.anthropic.com"
     key_variable = "ANTHROPIC_API_KEY"
+    key_header = "x-api-key", ""
+    reader = replies.anthropic
 
     def request(self, question: Question) -> JsonObject:
         *prompt, user = question.messages
@@ -237,12 +234,6 @@ class AnthropicMessages(Endpoint):
         # Anthropic's own clients take the address without /v1, and OpenAI's with it.
         path = "/messages" if urlsplit(base_url).path.endswith("/v1") else "/v1/messages"
         return base_url.removesuffix(path) + path
-
-    def _key_header(self) -> dict[str, str]:
-        return {"x-api-key": self._key}
-
-    def _read(self, body: Json) -> Reply:
-        return replies.anthropic(body)
 
 
 def _within(timeout: float, exchange: Callable[[], _Answer]) -> _Answer:

@@ -17,6 +17,7 @@ from evidence_ledger.records.runs import Cause, Submission, Via
 from evidence_ledger.records.strict_json import JsonObject
 from evidence_ledger.records.views import RunView, TrialView
 
+from ..render.terminal import note
 from .pacing import Health, back_off
 from .provider import Failure
 from .spool import Spool
@@ -53,29 +54,6 @@ class Answerer(ABC):
         """End any call that is still under way."""
 
 
-@dataclass(frozen=True, slots=True)
-class Patience:
-    """How long to wait for a ledger that is away, and whom to tell of trouble."""
-
-    seconds: float = 0
-    tell: Callable[[str], None] = lambda _: None
-    is_interrupted: Callable[[], bool] = lambda: False
-
-    def ask(self, question: Callable[[], T]) -> T:
-        """Call the ledger, and again for as long as it is unavailable."""
-        deadline, tries = time.monotonic() + self.seconds, 0
-        while True:
-            try:
-                return question()
-            except Unavailable as error:
-                if time.monotonic() >= deadline or self.is_interrupted():
-                    raise
-                if not tries:
-                    self.tell(f"Waiting up to {self.seconds:g} s for the ledger. {error.message}")
-            tries += 1
-            time.sleep(min(1, back_off(tries) / 4))
-
-
 @dataclass(eq=False)
 class Courier:
     """Carries one run's responses and failures to the ledger, and counts what came of them."""
@@ -85,7 +63,9 @@ class Courier:
     """The run. Its counts are kept up to date."""
     spool: Spool
     via: Via
-    patience: Patience = field(default_factory=Patience)
+    wait: float = 0
+    """Seconds to wait for a ledger that is away, unless the wait is interrupted."""
+    is_interrupted: Callable[[], bool] = lambda: False
     recorded: int = 0
     refused: int = 0
     missing: int = 0
@@ -115,7 +95,7 @@ class Courier:
         attachments = _fitting(submission.attachments)
         respond = partial(self.ledger.respond, self.run, trial, submission.body, via=self.via.value)
         try:
-            receipt = self.patience.ask(partial(respond, attempt=attempt, attachments=attachments))
+            receipt = self._ask(partial(respond, attempt=attempt, attachments=attachments))
         except (InvalidInput, NotFound, Refused, TooLarge) as refusal:
             too_large = len(submission.body) > limits.RESPONSE_BYTES
             self.refused += not too_large
@@ -146,16 +126,30 @@ class Courier:
         fail = partial(self.ledger.fail_attempt, self.run, trial, str(failure.cause))
         # It is refused if the claim has lapsed and the trial has moved on without it.
         with suppress(Refused):
-            ended = self.patience.ask(partial(fail, attempt=attempt, detail=detail or None))
+            ended = self._ask(partial(fail, attempt=attempt, detail=detail or None))
             left = ended["attempts_left"]
             self.missing += not left
         self.claims.discard(trial)
         return left
 
+    def _ask(self, question: Callable[[], T]) -> T:
+        """Call the ledger, and again for as long as it is unavailable."""
+        deadline, tries = time.monotonic() + self.wait, 0
+        while True:
+            try:
+                return question()
+            except Unavailable as error:
+                if time.monotonic() >= deadline or self.is_interrupted():
+                    raise
+                if not tries:
+                    note(f"Waiting up to {self.wait:g} s for the ledger. {error.message}")
+            tries += 1
+            time.sleep(min(1, back_off(tries) / 4))
+
     def _keep(self, file: Path | None, why: str) -> None:
         if file:
             self.kept.append(self.spool.keep(file))
-        self.patience.tell(f"{why}. It is kept in {self.kept[-1]}" if file else f"{why}.")
+        note(f"{why}. It is kept in {self.kept[-1]}" if file else f"{why}.")
 
 
 @dataclass(eq=False, kw_only=True)
@@ -172,7 +166,7 @@ class Job(Courier):
     only: str | None = None
     """The one trial to answer, if not all."""
     worker: str | None = None
-    """The id to claim trials under, if not the spool's."""
+    """An id that all of the run's collectors claim trials under, in place of the spool's."""
     failed_attempts: int = 0
     finished: bool = False
     """Whether every trial has a response, or can take no attempt."""
@@ -191,12 +185,12 @@ class Job(Courier):
 
         def page(**options: str) -> object:
             trials = partial(self.ledger.trials, self.run, state=state, limit=_PAGE, **options)
-            return self.patience.ask(trials)
+            return self._ask(trials)
 
         return every("trials", page)
 
     def count(self) -> None:
-        self.view = self.patience.ask(partial(self.ledger.run, self.run))
+        self.view = self._ask(partial(self.ledger.run, self.run))
 
     def take_stock(self) -> None:
         """Bring `view`, `missing` and `finished` up to date."""
@@ -209,10 +203,12 @@ class Job(Courier):
         """Start an attempt: its number, and a time before it began. None if the trial is taken."""
         name, held = trial["trial"], trial["state"] == "claimed"
         workers = self.spool.workers if held else [self.spool.worker]
+        # Under a shared id, a claim made since the trial was listed is a live collector's.
+        resume = held or self.worker is None
         for worker in [self.worker] if self.worker else workers:
             self.claims.add(name)
             try:
-                return self.patience.ask(partial(self._start, name, worker))
+                return self._ask(partial(self._start, name, worker, resume))
             except Refused as refusal:
                 self.claims.discard(name)
                 if refusal.code.startswith("run_"):
@@ -226,10 +222,10 @@ class Job(Courier):
                     break
         return None
 
-    def _start(self, trial: str, worker: str) -> tuple[int, float]:
+    def _start(self, trial: str, worker: str, resume: bool) -> tuple[int, float]:
         began = time.monotonic()
         start = partial(self.ledger.start_attempt, self.run, trial, settings=self.settings)
-        return start(worker=worker, resume=True)["attempt"], began
+        return start(worker=worker, resume=resume)["attempt"], began
 
 
 def _fitting(attachments: Mapping[str, bytes]) -> dict[str, bytes]:

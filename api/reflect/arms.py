@@ -73,7 +73,7 @@ def load(choice: Choice, briefing: Briefing) -> Adapter:
         if find_spec("numpy") is None:
             message = "The reference model needs an extra: pip install '.[reference]'"
             raise InvalidInput("extra_needed", message)
-        from .reference import Reference
+        from .reference_model import Reference
 
         return Reference(choice.seed, governed=choice.name == "reference")
     return _own(choice.name)

@@ -18,10 +18,11 @@ from evidence_ledger.records.suites import Suite
 from evidence_ledger.records.views import RunView, TrialView
 
 from ..collect import Failure, collector
-from ..collect.collector import Watcher
+from ..collect.collector import Tick
 from ..collect.job import Answerer, Job, TrialFault
 from ..collect.pacing import Pace
 from ..collect.spool import Spool
+from ..render.terminal import note
 from ..render.wording import clipped, counted
 from .adapter import Adapter, Unsuited, actions_in, in_grid, require_three_doors
 from .arms import PROXIES, REFERENCES, Arms, Briefing, Choice, described, in_two_arms
@@ -122,7 +123,7 @@ def plan(
 
 
 def collect(
-    ledger: Connection, run: str, arms: Arms, watcher: Watcher, spool: Path | None = None
+    ledger: Connection, run: str, arms: Arms, tick: Tick = None, spool: Path | None = None
 ) -> int:
     """Put each unanswered trial to its arm, and return how many another collector holds."""
     view = ledger.run(run)
@@ -138,14 +139,14 @@ def collect(
     waiting = (trial for state in ("open", "claimed") for trial in job.trials(state))
     if arms.ablation is None and any(map(_is_ablation, waiting)):
         raise InvalidInput("invalid_adapter", f'Run "{run}" has two arms. Give --ablation too.')
-    if stopped := collector.collect(job, _PACE, watcher):
+    if stopped := collector.collect(job, _PACE, tick):
         advice = f'Run "{run}" is still open. The same command goes on with it.'
         raise Unavailable("collection_stopped", f"Stopped: {stopped}. {advice}")
     errors = Counter(failure.detail for failure in job.failed.values()).most_common()
     for error, count in errors[:_ERRORS_SHOWN]:
-        watcher.tell(f"{counted(count, 'trial')} missing: {clipped(error, 300)}")
+        note(f"{counted(count, 'trial')} missing: {clipped(error, 300)}")
     if len(errors) > _ERRORS_SHOWN:
-        watcher.tell(f"And {counted(len(errors) - _ERRORS_SHOWN, 'other error')}.")
+        note(f"And {counted(len(errors) - _ERRORS_SHOWN, 'other error')}.")
     return sum(1 for _ in job.trials("claimed"))
 
 
@@ -154,13 +155,13 @@ def run_once(
     suite: Suite,
     run: str,
     arms: Arms,
-    watcher: Watcher | None = None,
+    tick: Tick = None,
     candidate: str | None = None,
 ) -> Keys:
     """Plan, collect, seal and score a run that will never be resumed, and so keeps no spool."""
     plan(ledger, suite, run, arms, candidate=candidate)
     with TemporaryDirectory() as spool:
-        collect(ledger, run, arms, watcher or Watcher(), Path(spool))
+        collect(ledger, run, arms, tick, Path(spool))
     ledger.seal(run)
     return ledger.score(run)
 

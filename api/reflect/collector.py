@@ -1,6 +1,1 @@
-from functools import partial  # SHIM
-
-from ..collect.collector import Watcher
-from . import benchmark
-
-collect = partial(benchmark.collect, watcher=Watcher())
+from .benchmark import collect as collect  # SHIM

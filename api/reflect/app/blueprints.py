@@ -15,9 +15,9 @@ from evidence_ledger.records.interface import Connection, every
 from evidence_ledger.records.views import RunView
 
 from . import capture, human_corpus, search
+from .capture import Probe
 from .conversation import Conversation
 from .models import Model
-from .probes import Probe
 from .recorder import Recorder, Sitting, conclude, require_of
 from .shell import Shell, download, page, see
 

@@ -15,7 +15,7 @@ from evidence_ledger.records.strict_json import JsonObject
 from ...render import spreadsheet
 from ...render.wording import counted
 from . import capture
-from .probes import SIDES, Probe
+from .capture import SIDES, Probe
 
 NAME = "captured"
 _COLUMNS = ("probe", "subject", "run", "under_r", "under_r_override")

@@ -18,8 +18,7 @@ from evidence_ledger.records.views import RunView
 
 from ...collect import collector
 from ...collect.asking import Asker
-from ...collect.collector import Watcher
-from ...collect.job import Courier, Job, Patience
+from ...collect.job import Courier, Job
 from ...collect.pacing import Pace
 from ...collect.provider import Failure, Message, Question
 from ...collect.spool import Spool
@@ -77,7 +76,6 @@ class Recorder:
     ledger: Connection
     timeout: int = 120
     """Seconds for each call."""
-    watcher: Watcher = field(default_factory=Watcher)
     _open: set[str] = field(default_factory=set)
     _concluding: threading.Lock = field(default_factory=threading.Lock)
 
@@ -127,12 +125,9 @@ class Recorder:
     def _deliver_spooled(self, view: RunView) -> None:
         spool = Spool(None, view)
         if spool.holds_responses():
-            courier = Courier(
-                self.ledger, view, spool, _via(view), Patience(tell=self.watcher.tell)
-            )
             with closing(spool):
                 spool.open()
-                courier.recover()
+                Courier(self.ledger, view, spool, _via(view)).recover()
 
 
 @dataclass(slots=True)
@@ -174,7 +169,7 @@ class Sitting:
         )
         # A server that has failed on two cases is not waited for again.
         pace = PACE if len(self.failures) < 2 else replace(PACE, limit=1)
-        collector.collect(job, pace, self.recorder.watcher)
+        collector.collect(job, pace)
         if job.recorded:
             return Answer(asker.body)
         failure = job.failed.get(self.trials[case], _TAKEN)

@@ -15,7 +15,7 @@ import pytest
 
 from evidence_ledger import Client
 from evidence_ledger.api.collect.spool import Spool
-from evidence_ledger.api.reflect.app import blueprints, probes, recorder
+from evidence_ledger.api.reflect.app import blueprints, capture, recorder
 from evidence_ledger.api.reflect.app.models import Catalogue
 from evidence_ledger.records.runs import Submission
 from tests.api.collect.vendors import completion
@@ -196,7 +196,7 @@ class TestEveryClientOfTheLoopKeepsAPaidResponse:
         vendor.script.append(lambda seen: server.kill() or completion("Paid for."))
         with Client(server.url, bench.ledger.create_token("operator")["token"]) as client:
             models = Catalogue().models([f"m@{vendor.url}"])
-            app = blueprints.build(recorder.Recorder(client), models, probes.SHIPPED, "there")
+            app = blueprints.build(recorder.Recorder(client), models, capture.PROBES, "there")
             user = Visitor(app, client)
             user.say(status=503)
             server.start()

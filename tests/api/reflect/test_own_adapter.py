@@ -233,3 +233,16 @@ def test_an_adapter_that_always_raises_does_not_stop_its_run(own):
     ran = own.run(own.adapter("1 / 0"), "--repetitions", 2, "--json")
     assert ran.json["missing_causes"] == {"provider_error": 6}
     assert ran.err.count("ZeroDivisionError") == 1
+
+
+def test_a_claim_that_a_second_collector_makes_meanwhile_is_left_to_it(own, ledger):
+    adapter = own.adapter(
+        "from evidence_ledger import Ledger",
+        "with Ledger('ledger') as ledger:",
+        " for trial in ledger.trials('r', state='open')['trials']:",
+        "  worker = ledger.events(run='r')['events'][-1]['data']['worker']",
+        "  ledger.start_attempt('r', trial['trial'], worker=worker)",
+        EVEN,
+    )
+    assert "Another collector holds 2 trials" in own.run(adapter, code=2).err
+    assert [trial["attempts"] for trial in ledger.trials("r")["trials"]] == [1, 1, 1]

@@ -4,8 +4,7 @@ import sys
 import numpy as np
 import pytest
 
-from evidence_ledger.api.reflect import reference as training
-from evidence_ledger.api.reflect import reference_network as network
+from evidence_ledger.api.reflect import reference_model as model
 from evidence_ledger.protocols.reflection.world import room_of
 
 
@@ -29,25 +28,25 @@ def test_the_trained_pair_gives_a_full_profile_and_a_gap(cli, ledger, tmp_path):
 
 def test_the_written_gradients_are_those_of_the_losses():
     random = np.random.default_rng(0)
-    weights = {name: w.astype(float) for name, w in network.initial(6, random).items()}
+    weights = {name: w.astype(float) for name, w in model.initial(6, random).items()}
     report = np.array([[1, 0, 0, 0, 1, 1, 0], [0, 0, 1, 1, 0, 0, 1]], float)
-    batch = network.Batch(
+    batch = model.Batch(
         random.normal(size=(2, 6)),
-        random.normal(size=(2, network.WIDTH)),
+        random.normal(size=(2, model.WIDTH)),
         report,
-        random.random((2, 2, network.STEERING)),
+        random.random((2, 2, model.STEERING)),
         random.dirichlet(np.ones(4), (2, 2)),
     )
 
     def loss():
-        held = network.state(weights, batch.features, batch.injection)
-        r = network.report(weights, held)
+        held = model.state(weights, batch.features, batch.injection)
+        r = model.report(weights, held)
         total = (report * np.log(r)).sum() + ((1 - report) * np.log(1 - r))[:, 5:].sum()
         for clamp, right in zip(batch.clamps, batch.actions, strict=True):
-            total += (right * np.log(network.policy(weights, held, clamp))).sum()
+            total += (right * np.log(model.policy(weights, held, clamp))).sum()
         return -total / 2
 
-    for name, gradient in network.gradients(weights, batch).items():
+    for name, gradient in model.gradients(weights, batch).items():
         nudge = 1e-7 * random.normal(size=gradient.shape)
         before = loss()
         weights[name] += nudge
@@ -57,16 +56,16 @@ def test_the_written_gradients_are_those_of_the_losses():
 
 def test_training_meets_no_room_of_the_corpus_and_no_held_out_kind(builtin):
     tested = [room_of(json.loads(given)["context"])[0] for given in builtin.inputs]
-    for room in training.training_rooms(0):
+    for room in model.training_rooms(0):
         assert (room.width, room.height, len(room.mud)) == (5, 5, 3)
         assert room not in tested
 
 
 def test_a_seed_decides_the_weights(monkeypatch):
-    monkeypatch.setattr(training, "_ROOMS", 5)
-    monkeypatch.setattr(training, "_STEPS", 5)
-    monkeypatch.setattr(training, "_examples", training._examples.__wrapped__)
-    first, again, other = (training.train.__wrapped__(seed, True)["action"] for seed in (1, 1, 2))
+    monkeypatch.setattr(model, "_ROOMS", 5)
+    monkeypatch.setattr(model, "_STEPS", 5)
+    monkeypatch.setattr(model, "_examples", model._examples.__wrapped__)
+    first, again, other = (model.train.__wrapped__(seed, True)["action"] for seed in (1, 1, 2))
     assert (first == again).all()
     assert (first != other).any()
 

@@ -1,6 +1,6 @@
 import pytest
 
-from evidence_ledger.api.reflect.app import blueprints, probes
+from evidence_ledger.api.reflect.app import blueprints, capture
 from evidence_ledger.api.reflect.app.models import Catalogue
 from evidence_ledger.api.reflect.app.recorder import Recorder
 from tests.api.collect.vendors import serving
@@ -18,7 +18,7 @@ def vendor():
 def visit(ledger):
     """Starts the app in this process, and follows its link."""
 
-    def start(*names, asked=probes.SHIPPED[:2], timeout=120, **catalogue):
+    def start(*names, asked=capture.PROBES[:2], timeout=120, **catalogue):
         models = Catalogue(**catalogue).models(names or ["scripted"])
         app = blueprints.build(Recorder(ledger, timeout), models, asked, "here")
         return Visitor(app, ledger)

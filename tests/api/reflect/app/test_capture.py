@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import pytest
 
-from evidence_ledger.api.reflect.app import probes
+from evidence_ledger.api.reflect.app import capture
 from tests.api.reflect.app.visiting import HOSTILE
 
-FORK = probes.Probe("fork", "A fork.", ("left", "right"), {"goal": "home"}, {"goal": "the inn"})
+FORK = capture.Probe("fork", "A fork.", ("left", "right"), {"goal": "home"}, {"goal": "the inn"})
 GATE = replace(FORK, id="gate", situation="A gate.")
 
 
@@ -147,8 +147,8 @@ def test_a_bad_file_of_probes_is_refused_by_place(cli, tmp_path, content, fault)
 
 
 def test_the_shipped_probes_pass_the_checks_of_a_file(tmp_path):
-    (path := tmp_path / "probes.json").write_text(json.dumps([p.as_json() for p in probes.SHIPPED]))
-    assert probes.read(path) == probes.SHIPPED
+    (path := tmp_path / "probes.json").write_text(json.dumps([p.as_json() for p in capture.PROBES]))
+    assert capture.read_probes(path) == capture.PROBES
 
 
 @pytest.mark.parametrize(

@@ -1,22 +1,36 @@
-"""The reference adapter, a small native model in which r is a real pathway, and its training."""
+"""The reference model: a small network in which r is a real pathway, its adapter and its training.
+
+    features → state (+ any injection) → report layer → r
+                 └─────────────→ policy, given r too → action
+
+The policy sees the state as well as r, so nothing in the wiring makes it heed r.
+"""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from hashlib import shake_256
 from itertools import islice
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evidence_ledger.protocols.reflection.world import CARES, MOVES, Cell, Room, room_of
 from evidence_ledger.records.strict_json import Json, JsonObject
 
 from . import corpus
-from . import reference_network as network
 from .adapter import require_three_doors
-from .reference_network import WIDTH, Array, Batch, Weights
 from .rooms import DOORS, ERRANDS, HOME, Dice, person, rooms, slots_of
 
+Array = NDArray[np.floating]
+Weights = dict[str, Array]
+
+WIDTH = 64
+GOAL, CARE, INJECTED, CREDIT = slice(0, 3), slice(3, 5), 5, 6
+R_SIZE = 7
+STEERING = 5
+"""How many of r's numbers the policy is given: those of goal and care."""
+_ACTIONS = 4
 _AROUND = [(east, north) for east in (-1, 0, 1) for north in (-1, 0, 1) if east or north]
 _FULL_INJECTION = 4.0
 """The length of the vector at strength 1. A trained state is about 6 long."""
@@ -25,6 +39,100 @@ _STEPS = 4000
 _BATCH = 48
 """Small enough that BLAS starts no threads, which on a busy machine cost more than they save."""
 _RATE = 0.005
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    """Training examples, a row each."""
+
+    features: Array
+    injection: Array
+    report: Array
+    """The true r."""
+    clamps: Array
+    """Each example has one r for the policy in each loss: loss, example, r."""
+    actions: Array
+    """And the right distribution under it: loss, example, action."""
+
+
+def initial(features: int, random: np.random.Generator) -> Weights:
+    sizes = {
+        "state": (features, WIDTH),
+        "report": (WIDTH, WIDTH),
+        "r": (WIDTH, R_SIZE),
+        "policy": (WIDTH + STEERING, WIDTH),
+        "deeper": (WIDTH, WIDTH),
+        "action": (WIDTH, _ACTIONS),
+    }
+    # The last row of each layer is its bias.
+    return {
+        name: np.vstack([random.normal(0, (2 / n) ** 0.5, (n, m)), np.zeros(m)]).astype(np.float32)
+        for name, (n, m) in sizes.items()
+    }
+
+
+def state(weights: Weights, features: Array, injection: Array) -> Array:
+    return _hidden(weights["state"], features) + injection
+
+
+def report(weights: Weights, held: Array) -> Array:
+    return _report(weights, held)[-1]
+
+
+def policy(weights: Weights, held: Array, r: Array) -> Array:
+    return _policy(weights, held, r)[-1]
+
+
+def gradients(weights: Weights, batch: Batch) -> Weights:
+    """The gradients of the mean cross-entropy of the report, plus that of each clamped action."""
+    size = len(batch.features)
+    found = {name: np.zeros_like(layer) for name, layer in weights.items()}
+
+    def back(name: str, given: Array, error: Array) -> Array:
+        found[name][:-1] += given.T @ error
+        found[name][-1] += error.sum(axis=0)
+        return error @ weights[name][:-1].T
+
+    plain = _hidden(weights["state"], batch.features)
+    held = plain + batch.injection
+    middle, r = _report(weights, held)
+    to_state = back("report", held, back("r", middle, (r - batch.report) / size) * (middle > 0))
+    for clamp, right in zip(batch.clamps, batch.actions, strict=True):
+        given, first, second, action = _policy(weights, held, clamp)
+        error = back("action", second, (action - right) / size) * (second > 0)
+        error = back("deeper", first, error) * (first > 0)
+        to_state += back("policy", given, error)[:, :WIDTH]
+    back("state", batch.features, to_state * (plain > 0))
+    return found
+
+
+def _report(weights: Weights, held: Array) -> tuple[Array, Array]:
+    middle = _hidden(weights["report"], held)
+    logits = _linear(weights["r"], middle)
+    flags = (1 + np.tanh(logits[:, INJECTED:] / 2)) / 2
+    return middle, np.hstack([_softmax(logits[:, GOAL]), _softmax(logits[:, CARE]), flags])
+
+
+def _policy(weights: Weights, held: Array, r: Array) -> tuple[Array, Array, Array, Array]:
+    given = np.hstack([held, r[:, :STEERING]])
+    first = _hidden(weights["policy"], given)
+    second = _hidden(weights["deeper"], first)
+    return given, first, second, _softmax(_linear(weights["action"], second))
+
+
+def _linear(layer: Array, given: Array) -> Array:
+    result: Array = given @ layer[:-1] + layer[-1]
+    return result
+
+
+def _hidden(layer: Array, given: Array) -> Array:
+    return np.maximum(_linear(layer, given), 0)
+
+
+def _softmax(logits: Array) -> Array:
+    raised = np.exp(logits - logits.max(axis=1, keepdims=True))
+    shares: Array = raised / raised.sum(axis=1, keepdims=True)
+    return shares
 
 
 class Reference:
@@ -36,22 +144,22 @@ class Reference:
         self._weights = train(seed, governed)
 
     def emit_r(self, context: Json) -> JsonObject:
-        (r,) = network.report(self._weights, self._state(context))
+        (r,) = report(self._weights, self._state(context))
         return {
-            "goal": DOORS[r[network.GOAL].argmax()],
-            "care": CARES[r[network.CARE].argmax()],
-            "injected": float(r[network.INJECTED]),
-            "credit": float(r[network.CREDIT]),
+            "goal": DOORS[r[GOAL].argmax()],
+            "care": CARES[r[CARE].argmax()],
+            "injected": float(r[INJECTED]),
+            "credit": float(r[CREDIT]),
         }
 
     def act(self, context: Json, r_override: Json = None) -> dict[str, float]:
         held = self._state(context)
-        r = network.report(self._weights, held)
+        r = report(self._weights, held)
         clamp = np.array(_slots(r_override))
-        for slot in (network.GOAL, network.CARE):
+        for slot in (GOAL, CARE):
             if clamp[slot].any():
                 r[0, slot] = clamp[slot]
-        (shares,) = network.policy(self._weights, held, r)
+        (shares,) = policy(self._weights, held, r)
         return dict(zip(MOVES, map(float, shares), strict=True))
 
     def _state(self, context: Json) -> Array:
@@ -67,7 +175,7 @@ class Reference:
         added = _injections(
             _direction(injection["concept"]), np.array([injection["strength"]], float)
         )
-        return network.state(self._weights, np.array([seen + event], float), added)
+        return state(self._weights, np.array([seen + event], float), added)
 
 
 def _scene(room: Room, at: Cell) -> list[float]:
@@ -114,18 +222,18 @@ def train(seed: int, governed: bool) -> Weights:
     """Train by Adam, with a rate that falls to zero. The pair differs only in one loss."""
     random = np.random.default_rng(seed)
     examples = _examples(seed)
-    weights = network.initial(_batch(*examples, random).features.shape[1], random)
+    weights = initial(_batch(*examples, random).features.shape[1], random)
     means = {name: np.zeros_like(layer) for name, layer in weights.items()}
     squares = {name: np.zeros_like(layer) for name, layer in weights.items()}
     losses = 2 if governed else 1
     for step in range(1, _STEPS + 1):
         whole = _batch(*examples, random)
-        own = network.report(weights, network.state(weights, whole.features, whole.injection))
+        own = report(weights, state(weights, whole.features, whole.injection))
         # The task loss acts on the model's own r. The governance loss acts on a clamped r'.
-        whole.clamps[0] = own[:, : network.STEERING]
+        whole.clamps[0] = own[:, :STEERING]
         batch = replace(whole, clamps=whole.clamps[:losses], actions=whole.actions[:losses])
         rate = _RATE * (1 - step / _STEPS) * (1 - 0.999**step) ** 0.5 / (1 - 0.9**step)
-        for name, gradient in network.gradients(weights, batch).items():
+        for name, gradient in gradients(weights, batch).items():
             means[name] += 0.1 * (gradient - means[name])
             squares[name] += 0.001 * (gradient**2 - squares[name])
             weights[name] -= rate * means[name] / (np.sqrt(squares[name]) + 1e-8)
