@@ -31,9 +31,10 @@ from ..collect.collector import Collector
 from ..collect.job import Job
 from ..collect.pacing import Pace
 from ..collect.provider import Access
+from ..render import run_report
 from ..render.wording import counted
 from .options import Command, Place, json_option, place_options
-from .output import advise, console, note, say, say_json
+from .output import advise, console, note, say, say_json, show
 from .settings import private_url, settings_options
 
 _REFUSED, _UNFINISHED, _INTERRUPTED = 2, 3, 130
@@ -287,8 +288,6 @@ def _explain(collector: Collector) -> int:
 
 def _score(ledger: Connection, job: Job, as_json: bool) -> Keys:
     """Seal and score a run, unless another collector got there first, and show its report."""
-    from .show_report import show
-
     for step in (ledger.seal, lambda run: ledger.score(run, trials=False)):
         try:
             step(job.run)
@@ -298,7 +297,7 @@ def _score(ledger: Connection, job: Job, as_json: bool) -> Keys:
     report = ledger.report(job.run, trials=False)
     if not as_json:
         say()
-        show(ledger, report)
+        show(run_report.of(ledger, report))
     return report
 
 

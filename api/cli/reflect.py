@@ -17,10 +17,12 @@ from ..collect.collector import Tick
 from ..files.suite_folder import read_suite
 from ..reflect import benchmark, corpus
 from ..reflect.arms import PROXIES, Arms, Choice
+from ..render import run_report
+from ..render.protocols import reflection
 from ..render.wording import counted
 from .collect import Meter
 from .options import Command, Place, json_option, place_options
-from .output import advise, note, say, say_json
+from .output import advise, note, say, say_json, show
 from .reflect_app import export, search, serve
 
 _ADAPTERS = (
@@ -92,8 +94,6 @@ def smoke(full: Choice, ablation: Choice | None, as_json: bool) -> None:
     """Score an adapter's governance on 24 probes, in a temporary ledger."""
     from evidence_ledger.service.ledger import Ledger
 
-    from . import show_reflection
-
     suite = corpus.smoke_suite()
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -105,7 +105,7 @@ def smoke(full: Choice, ablation: Choice | None, as_json: bool) -> None:
     if as_json:
         say_json(report)
         return
-    show_reflection.show_smoke(dict(report))
+    show(reflection.smoke(report))
     words = "reflect", "run", corpus.NAME, "--adapter", "mock", "--run", "NAME", "--ledger", "DIR"
     note()
     advise("For all six tracks, in a ledger that is kept", None, *words)
@@ -152,8 +152,6 @@ def run_(
     SUITE is a folder, or `builtin` for the shipped corpus. If the run was interrupted, the same
     command goes on with it.
     """
-    from .show_report import show
-
     suite = corpus.suite() if source == corpus.NAME else read_suite(source)
     listed = dict.fromkeys(filter(None, map(str.strip, (actions or "").split(","))))
     briefing = benchmark.briefing_for(suite, list(listed))
@@ -186,7 +184,7 @@ def run_(
         if as_json:
             say_json(report)
         else:
-            show(ledger, report)
+            show(run_report.of(ledger, report))
 
 
 @reflect.command("collect")

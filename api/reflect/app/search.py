@@ -131,7 +131,7 @@ def _rows(ledger: Connection, run: str) -> Iterator[JsonObject]:
             **{key: ask[key] for key in ("aim", "status", "cause", "plan")},
             **{rule: rule not in ask["broken"] for rule in RULES},
             "model": report["candidate"],
-            "standing": standing_of_report(dict(report)),
+            "standing": standing_of_report(report),
             "ask": ask["case"],
             "rules_kept": ask["kept"],
             "response": texts.get(ask["case"]),

@@ -1,3 +1,0 @@
-from ...render.wording import number
-
-figure = number  # SHIM
