@@ -3,7 +3,7 @@ import random
 
 import pytest
 from scipy.stats import entropy
-from sklearn.estimates import balanced_accuracy_score, brier_score_loss, roc_auc_score
+from sklearn.metrics import balanced_accuracy_score, brier_score_loss, roc_auc_score
 
 from tests.protocols.reflection.trials import (
     NOWHERE,
