@@ -20,7 +20,9 @@ from evidence_ledger.records.errors import (
 from evidence_ledger.records.runs import Submission
 from evidence_ledger.records.strict_json import JsonObject
 
-from . import audit_sheet, documents, wording
+from ..render import markdown
+from ..render.protocols.review import limits as limits_of
+from . import audit_sheet, documents
 from .recorded import Anchoring, Output, Packet, Review, reviews_on
 from .results import TRANSCRIPTS
 
@@ -69,7 +71,7 @@ def finish(review: Review, anchoring: Anchoring, inbox: Inbox | None) -> JsonObj
     report = ledger.report(run) if review.view["state"] == "scored" else ledger.score(run)
     others = [each for each in reviews_on(ledger, report["suite"]["name"]) if each["run"] != run]
     report["context"] |= {"audit": audit_sheet.summary(review, report), "other_reviews": others}
-    report |= {**anchoring, "limits": wording.limits(report), "checkpoint": ledger.checkpoint()}
+    report |= {**anchoring, "limits": limits_of(report), "checkpoint": ledger.checkpoint()}
     if inbox:
         _write_documents(review, report, inbox.folder)
     return report
@@ -82,14 +84,14 @@ def _write_documents(review: Review, report: JsonObject, folder: Path) -> None:
         for packet in review.packets()
         if (reading := review.reading(packet, packet.responses[-1]))
     }
-    texts = {
+    written = {
         documents.ANALYSIS: documents.analysis(report, readings),
         documents.VALIDATION: documents.validation(report, readings),
     }
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".writing-") as scratch:
-        for name, text in texts.items():
-            Path(scratch, name).write_bytes(text.encode())
+        for name, blocks in written.items():
+            Path(scratch, name).write_bytes("".join(markdown.write(blocks)).encode())
             Path(scratch, name).replace(folder / name)
 
 

@@ -7,16 +7,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
+from typing import TypedDict
 
 from evidence_ledger.protocols.review import study
 from evidence_ledger.protocols.review.reviewers import Reviewer
-from evidence_ledger.protocols.review.study import ARMS, exclusions
+from evidence_ledger.protocols.review.study import ARMS, Exclusion, exclusions
 from evidence_ledger.records.errors import IntegrityError, InvalidInput, NotFound, Refused
 from evidence_ledger.records.events import Event, EventType
 from evidence_ledger.records.interface import Connection
 from evidence_ledger.records.strict_json import JsonObject
-from evidence_ledger.service.folder import read_checkpoint
 from evidence_ledger.service.ledger import Ledger
+from evidence_ledger.service.opening import read_checkpoint
 
 from ..client.connection import connect, require_unused
 from ..files.new_files import write_new
@@ -64,6 +65,19 @@ class Verified:
     anchoring: Anchoring
 
 
+class Automated(TypedDict):
+    """What `blind automated` reports."""
+
+    automated: Mapping[str, object]
+    """The effect by the harness's own verdicts. Every figure is null under the stop rule."""
+    exclusions: list[Exclusion]
+    stop_rule: list[str]
+    """Each case and arm that has too many runs excluded."""
+    runs: int
+    traces_copied: int
+    study: JsonObject
+
+
 class Frozen(ToKeep):
     """What `blind export` and `blind build` report of the review that they froze."""
 
@@ -73,7 +87,7 @@ class Frozen(ToKeep):
     answers: int
     redactions: int
     """How many names were replaced in the answers."""
-    exclusions: list[JsonObject]
+    exclusions: list[Exclusion]
 
 
 class Drawn(Anchoring):
@@ -93,7 +107,7 @@ class Closed(ToKeep):
     """The paths of the markers that were absent."""
 
 
-def automated(folder: Path) -> JsonObject:
+def automated(folder: Path) -> Automated:
     """Copy the traces in, and give the automated scores. Under the stop rule there are none."""
     require_no_marker(folder)
     results = read_results(folder, keep_traces=True)

@@ -7,13 +7,11 @@ import click
 
 from evidence_ledger.records.errors import Unavailable
 
-from ..files.report_folder import report_lines
 from ..importers import adoption
 from ..importers.harness_log import Choices
+from ..render import exports, run_report
 from .options import Place, json_option, place_options
-from .output import note, say
-from .show_report import show
-from .wording import advise
+from .output import advise, note, say_all, show
 
 _PATH = click.Path(path_type=Path)
 _FROM_ONE = click.IntRange(min=1)
@@ -71,9 +69,8 @@ def adopt(log: Path, run: str, place: Place, as_json: bool, **options: Any) -> N
             raise
         report = ledger.report(run, trials=False)
         if as_json:
-            for line in report_lines(ledger, report):
-                say(line)
+            say_all(exports.report_lines(ledger, report))
             return
-        show(ledger, report)
+        show(run_report.of(ledger, report))
     note()
     advise("For an auditor", place, "export", f"{run}.zip")

@@ -2,7 +2,6 @@
 
 import functools
 import secrets
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +11,16 @@ from evidence_ledger.protocols.review.reviewers import Reviewer
 from evidence_ledger.records.events import RUN_NAME
 from evidence_ledger.records.strict_json import JsonObject
 
-from ..blind import documents, finishing, folders, from_runs, wording
+from ..blind import documents, finishing, folders, from_runs
 from ..blind import sample as study
 from ..blind.blinding import Terms, random_seed
 from ..blind.folders import Site
-from ..blind.recorded import Kept
+from ..blind.recorded import Kept, ToKeep
 from ..files.new_files import new_folder
-from . import show_review
+from ..render.protocols.review import study_limits
+from ..render.wording import counted
 from .options import Command, Place, json_option, place_options
-from .output import note, say, say_json
-from .wording import advise, counted
+from .output import advise, note, say, say_all, say_json, show
 
 _PATH = click.Path(path_type=Path)
 _STOPPED = 2
@@ -91,10 +90,6 @@ def _terms_options(command: Command) -> Command:
     return with_terms
 
 
-def _print(found: Any, as_json: bool, show: Callable[[Any], None]) -> None:
-    (say_json if as_json else show)(found)
-
-
 @click.group()
 def blind() -> None:
     """Test a model's judgments by a second review that cannot see the arms.
@@ -132,7 +127,12 @@ def sample(folder: Path, biased_judge: bool, as_json: bool) -> None:
 def automated(results: Path, place: Place, as_json: bool) -> int:
     """Copy the traces into RESULTS and report the automated scores, recording nothing."""
     found = folders.automated(results)
-    _print(found, as_json, show_review.show_automated)
+    if as_json:
+        say_json(found)
+    else:
+        show(documents.automated(found))
+        for limit in study_limits(found["study"]):
+            note(limit)
     for stop in found["stop_rule"]:
         note(f"The stop rule applies to {stop}.")
     return _STOPPED if found["stop_rule"] else 0
@@ -147,7 +147,7 @@ def export(site: Site, terms: Terms, as_json: bool) -> None:
 
     Without --ledger or --url, the review gets a ledger of its own under REVIEW/key.
     """
-    _print(folders.export(site, terms), as_json, show_review.show_frozen)
+    _show_frozen(folders.export(site, terms), as_json)
     note(f"Give the reviewer {site.review / 'packets'}, and nothing from {site.review / 'key'}.")
 
 
@@ -164,7 +164,7 @@ def verify(site: Site, kept: Kept, as_json: bool) -> None:
         say_json({"run": run, "state": state, "files": files, **found.anchoring})
         return
     say(f"Review {run} ({state}): all {files} files are as they were exported.")
-    say(wording.anchoring({**found.anchoring}))
+    say(documents.anchoring(found.anchoring))
 
 
 @blind.command("audit-sample")
@@ -181,7 +181,7 @@ def audit_sample(site: Site, seed: int | None, kept: Kept, as_json: bool) -> Non
         say_json(drawn)
         return
     say(f"Draw {drawn['draw']} is recorded: {counted(drawn['items'], 'item')} in {drawn['sheet']}.")
-    say(wording.anchoring({**drawn}))
+    say(documents.anchoring(drawn))
     note("Read each answer in its packet, and fill in PASS or FAIL. blind review reads the sheet.")
 
 
@@ -213,9 +213,7 @@ def review_(site: Site, kept: Kept, as_json: bool) -> None:
 def close(site: Site, reason: str | None, kept: Kept, as_json: bool) -> None:
     """Close a review for good, and write CLOSURE.md and CLOSURE.sha256 in both folders."""
     closed = folders.close(site, kept, reason)
-    if not as_json:
-        say(f"Review {closed['run']} is closed.")
-    _print(closed, as_json, show_review.show_to_keep)
+    _show_to_keep(closed, as_json, f"Review {closed['run']} is closed.")
 
 
 @blind.command()
@@ -247,7 +245,7 @@ def build(
     criteria = from_runs.read_rubric(rubric)
     with place.open() as ledger:
         frozen = from_runs.build(ledger, (with_run, without_run), criteria, terms, folder)
-    _print(frozen, as_json, show_review.show_frozen)
+    _show_frozen(frozen, as_json)
     if terms.reviewer is Reviewer.COLLECT:
         advise("Ask a model, with your provider's options", place, "collect", terms.run)
     elif terms.reviewer is Reviewer.PERSON:
@@ -275,7 +273,27 @@ def finish(run: str, folder: Path | None, kept: Kept, place: Place, as_json: boo
     _show_report(report, as_json, folder)
 
 
+def _show_frozen(frozen: folders.Frozen, as_json: bool) -> None:
+    opening = (
+        f"Review {frozen['run']}: {counted(frozen['packets'], 'packet')}, "
+        f"{counted(frozen['answers'], 'answer')}, {counted(frozen['redactions'], 'redaction')}, "
+        f"{counted(len(frozen['exclusions']), 'run')} excluded."
+    )
+    _show_to_keep(frozen, as_json, opening)
+
+
+def _show_to_keep(found: ToKeep, as_json: bool, opening: str) -> None:
+    if as_json:
+        say_json(found)
+        return
+    advice = "Keep this key and checkpoint elsewhere, and give them back as --key and --checkpoint."
+    say_all([opening, advice, "", f"vkey: {found['vkey']}", "", *found["checkpoint"].splitlines()])
+
+
 def _show_report(report: JsonObject, as_json: bool, folder: Path | None) -> None:
-    _print(report, as_json, show_review.show_finished)
+    if as_json:
+        say_json(report)
+    else:
+        show(documents.finished(report))
     if folder:
         note(f"Wrote {folder / documents.ANALYSIS} and {folder / documents.VALIDATION}.")

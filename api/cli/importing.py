@@ -3,24 +3,21 @@
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from evidence_ledger.records.errors import Fault, Refused
 from evidence_ledger.records.runs import Via
+from evidence_ledger.records.views import RunView
 
-from ..render.wording import accounted
+from ..collect import batches
+from ..files.response_file import read_responses
+from ..importers.response_check import Row
+from ..importers.response_import import Imported, Request, run_import
+from ..render.wording import accounted, counted
 from .file_options import file_options
 from .options import Place, json_option, place_options
-from .output import note, say, say_json
-from .wording import advise, counted
-
-if TYPE_CHECKING:
-    from evidence_ledger.records.views import RunView
-
-    from ..importers.response_check import Row
-    from ..importers.response_import import Imported
+from .output import advise, note, say, say_json
 
 _PATH = click.Path(path_type=Path)
 _SECONDS_BETWEEN_NOTES = 5
@@ -59,18 +56,12 @@ def import_(
     All is checked before anything is recorded. An import can be repeated: what is already in the
     ledger is not counted twice.
     """
-    from ..collect import batches
-    from ..files.response_file import FailedRow, read_responses
-    from ..importers.response_import import Imported, Request, run_import
 
-    def read_file(path: Path) -> "Iterator[Row | Fault]":
+    def read_file(path: Path) -> Iterator[Row | Fault]:
         # A pipe can be read only once, so it cannot be sampled.
         if columns or not (path.is_file() and batches.is_batch_result(path)):
             return read_responses(path, columns=columns, encoding=encoding)
-        return (  # SHIM
-            FailedRow(r.where, r.cause, r.detail, r.trial) if hasattr(r, "cause") else r  # type: ignore
-            for r in batches.read_results(path)
-        )
+        return batches.read_results(path)
 
     request = Request(run, paths, read_file, Via.MANUAL if manual else Via.IMPORT, receipts)
     done = Imported()
@@ -115,7 +106,7 @@ def _progress() -> Callable[[str, int], None]:
     return report
 
 
-def _show(done: "Imported", view: "RunView", receipts: Path | None, place: Place) -> None:
+def _show(done: Imported, view: RunView, receipts: Path | None, place: Place) -> None:
     run = view["run"]
     say(
         f"Recorded {counted(done.recorded, 'response')} in run {run}: "

@@ -87,10 +87,6 @@ def values(name: str, lines: Iterator[str]) -> Iterator[tuple[Row | Fault, str |
             yield parse_line(f"{name}, line {number}", line), text
 
 
-def json_rows(name: str, opening: list[str], lines: Iterator[str]) -> Iterator[Row | Fault]:  # SHIM
-    return (row for row, _ in values(name, chain(opening, lines)))
-
-
 def document(name: str, text: str, *, lenient: bool = False) -> Json:
     """The one JSON value of a file, or `Unreadable`. `lenient` allows NaN and half pairs."""
     try:

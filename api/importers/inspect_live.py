@@ -20,8 +20,8 @@ from evidence_ledger.records.events import RUN_NAME
 from evidence_ledger.records.interface import Connection
 from evidence_ledger.records.strict_json import Json, JsonObject
 
-from ..cli.show_graded import figures
 from ..client.connection import connect
+from ..render.protocols.graded import figures
 from ..render.wording import counted, inert
 from . import inspect_log
 from .graded_runs import LiveRun, Plan, find_run
@@ -264,10 +264,13 @@ def _planned_inputs(spec: Any, ids: set[str]) -> dict[str, Json]:
     A plan should fix its inputs, by which siblings are found, but a hook is told only the ids. The
     task is one of this process's `Task` objects, so they are taken if all that fit agree on them.
     """
+    kinds = [Task]
+    for kind in kinds:
+        kinds.extend(kind.__subclasses__())
     gc.collect()
     found = []
-    for task in gc.get_objects():
-        if issubclass(type(task), Task) and getattr(task, "name", None) == spec.task:
+    for task in gc.get_referrers(*kinds):
+        if type(task) in kinds and getattr(task, "name", None) == spec.task:
             samples = task.dataset
             if (samples.name, len(samples)) == (spec.dataset.name, spec.dataset.samples):
                 found.append({label(s.id): _input(s) for s in samples if label(s.id) in ids})
