@@ -4,8 +4,9 @@ from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 
 from ..records.errors import IntegrityError
+from ..records.reports import Counts
 from ..records.strict_json import JsonObject
-from ..records.views import Context, Counts
+from ..records.views import Context
 
 
 class Replayed(StrEnum):

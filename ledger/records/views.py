@@ -5,8 +5,8 @@ The OpenAPI document is generated from these types. Later versions may add keys.
 
 from typing import Literal, NotRequired, TypedDict
 
-from .reports import Counts as Counts
-from .reports import ProblemView, Report, TrialRecord
+from .reports import Counts, GateCheck, ProblemView, Report, TrialRecord
+from .runs import GateLimits
 from .strict_json import Json, JsonObject
 
 
@@ -171,7 +171,7 @@ class PlanView(TypedDict):
     settings: JsonObject
     intake: JsonObject | None
     split: str | None
-    gate: Json  # SHIM: GateLimits | None
+    gate: GateLimits | None
     derived_from: str | None
 
 
@@ -288,7 +288,7 @@ class ResponsePage(TypedDict):
 class FindingPage(TypedDict):
     """The per-trial records of a report, in the suite's order."""
 
-    findings: list[Json]  # SHIM: list[TrialRecord]
+    findings: list[TrialRecord]
     next: int | None
 
 
@@ -337,7 +337,7 @@ class TrialDetail(TypedDict):
     repetition: int
     prompt: str
     input: Json
-    record: Json  # SHIM: TrialRecord | None
+    record: TrialRecord | None
     response: KeptResponse | None
     attempts: list[PastAttempt]
     rejections: list[RejectionView]
@@ -353,7 +353,7 @@ class GateResult(TypedDict):
     """Whether the plan froze a gate, which always applies."""
     state: str
     retracted: bool
-    checks: list[Json]  # SHIM: list[GateCheck]
+    checks: list[GateCheck]
     planned_trials: int
     status_counts: Counts
     siblings: int

@@ -7,13 +7,13 @@ from copy import deepcopy
 from ..protocols import registry
 from ..records.errors import InvalidInput, Refused
 from ..records.events import EventType
+from ..records.reports import Counts
 from ..records.runs import RegisteredSuite, Remark, Run, Trial
 from ..records.strict_json import JsonObject
 from ..records.views import (
     Annotation,
     Context,
     Correction,
-    Counts,
     Explanations,
     Redaction,
     Sibling,

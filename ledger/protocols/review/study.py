@@ -14,7 +14,7 @@ from operator import add
 from typing import TypedDict, cast
 
 from ...records.reports import Bounds
-from ...records.strict_json import Json, JsonObject
+from ...records.strict_json import JsonObject
 from ..contract import Keys
 from ..shared.shares import rounded
 
@@ -109,7 +109,7 @@ class StudyCase:
         return [run for run in self.runs if not run.excluded and arm in (None, run.arm)]
 
 
-def exclusions(cases: Iterable[StudyCase]) -> list[Json]:  # SHIM: list[Exclusion]
+def exclusions(cases: Iterable[StudyCase]) -> list[Exclusion]:
     return [
         {"case": case.id, "arm": run.arm, "run": run.number, "reasons": list(run.excluded)}
         for case in cases
@@ -151,7 +151,7 @@ def estimate(cases: Sequence[StudyCase], scorer: Scorer) -> Effect:
     return cast(Effect, effect)
 
 
-def automated(cases: Sequence[StudyCase]) -> Json:  # SHIM: Effect
+def automated(cases: Sequence[StudyCase]) -> Effect:
     """The effect by the automated judge's verdicts."""
     return estimate(cases, lambda _, run: run.automated_score)
 

@@ -1,1 +1,0 @@
-from .checkpoints import *  # noqa: F403  # SHIM

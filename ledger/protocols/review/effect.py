@@ -1,1 +1,0 @@
-from .study import *  # noqa: F403  # SHIM

@@ -1,1 +1,0 @@
-from .suite_checks import *  # noqa: F403  # SHIM

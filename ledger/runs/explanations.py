@@ -1,1 +1,0 @@
-from .context import *  # noqa: F403  # SHIM
