@@ -24,7 +24,6 @@ from . import (
     freezing,
     history,
     opening,
-    replies,
     results,
     scoring,
     submissions,
@@ -180,8 +179,8 @@ class Ledger(Connection):
             lambda t: submissions.submit(t, run, batch, known, atomic=atomic, dry_run=dry_run)
         )
         if atomic and not dry_run:
-            replies.require_all(verdicts)
-        return replies.to_many(self._store, run, verdicts, signed if receipts else None)
+            submissions.require_none_rejected(verdicts)
+        return submissions.reply_to_many(self._store, run, verdicts, signed if receipts else None)
 
     def stop_import(
         self, run: str, faults: Sequence[str], refused: Submission | None = None
@@ -377,9 +376,6 @@ class Ledger(Connection):
         with self._read() as snapshot:
             return views.tokens(snapshot, after or "", limit)
 
-    def _as_holder_of(self, secret: str, action: Action, run: str | None) -> "Ledger":  # SHIM
-        return Holder.of(self, secret, action, run)
-
     @property
     def _actor(self) -> str:
         return self._grant.id if self._grant else LOCAL
@@ -398,7 +394,7 @@ class Ledger(Connection):
         return Job(
             lambda t: submissions.submit(t, run, [sent], known)[0],
             self._actor,
-            lambda verdict, signed: replies.to_one(self._store, run, verdict, signed),
+            lambda verdict, signed: submissions.reply_to_one(self._store, run, verdict, signed),
         )
 
     def _write(self, command: Callable[[Transaction], T]) -> T:

@@ -24,8 +24,7 @@ from ..records.strict_json import Json
 from ..runs import context, lifecycle, scorecard
 from ..store.checking import differs
 from ..store.contract import damaged
-from . import arguments, replies, views
-from .submissions import Received
+from . import arguments, submissions, views
 from .transaction import Snapshot
 
 _SHOWN_REJECTIONS = 100
@@ -150,8 +149,9 @@ def _response(snapshot: Snapshot, run: Run, response: Response, note: str) -> sh
     blob = views.response_blob(snapshot, event)
     if blob is not None and response.finding and entry.seq < signed.size:
         salt = blob[: blobs.SALT_BYTES]
-        kept = Received(event.data["trial"], entry.seq, entry.body, salt, response.finding, True)
-        receipt = replies.receipt(run.name, kept, note, signed.size, snapshot.log.node)
+        trial_id, finding = event.data["trial"], response.finding
+        kept = submissions.Received(trial_id, entry.seq, entry.body, salt, finding, True)
+        receipt = submissions.receipt(run.name, kept, note, signed.size, snapshot.log.node)
         proof = list(map(bytes.fromhex, receipt["proof"]))
         if not merkle.includes(signed.root, signed.size, entry.seq, entry.hash, proof):
             raise damaged(f"the tree above event {entry.seq} does not lead to the signed root")

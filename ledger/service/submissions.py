@@ -3,17 +3,19 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from ..chain import blobs
+from ..chain import blobs, merkle
 from ..protocols import registry
 from ..records import limits
 from ..records.access import Action
-from ..records.errors import InvalidInput, LedgerError, NotFound, Refused, TooLarge, quoted
+from ..records.errors import Fault, InvalidInput, LedgerError, NotFound, Refused, TooLarge, quoted
 from ..records.events import CODE, TRIAL_ID
 from ..records.findings import Finding
 from ..records.runs import Cause, Reason, Run, Submission, Trial, Unreadable, Via
+from ..records.views import Batch, LineOutcome, Receipt
 from ..runs import collection, contents, permissions
-from ..store.contract import damaged
+from ..store.contract import Store, damaged
 from .transaction import Transaction
+from .writer import Signed
 
 _SAID = ("response", "detail")
 _KEPT_FAULTS = 1000
@@ -303,3 +305,85 @@ def _end_trial(transaction: Transaction, name: str, trial_id: str) -> None:
         actor, now = transaction.actor, transaction.now
         if draft := collection.fail(run, trial, actor, now, Cause.TOO_LARGE, None):
             transaction.record(draft)
+
+
+# Replies, which are made once the commit is signed
+
+
+def reply_to_one(store: Store, run: str, verdict: Verdict, signed: Signed) -> Receipt:
+    """The receipt of a submission whose commit is signed. A rejection is raised."""
+    if isinstance(verdict, Rejected):
+        raise verdict.error()
+    assert isinstance(verdict, Received)
+    return _receipts(store, run, [verdict], signed)[0]
+
+
+def reply_to_many(
+    store: Store, run: str, verdicts: Sequence[Verdict], signed: Signed | None
+) -> Batch:
+    """The outcome of each line of a batch. Without `signed`, they carry no receipts."""
+    outcomes = [_outcome(line, verdict) for line, verdict in enumerate(verdicts, 1)]
+    if signed:
+        received = [verdict for verdict in verdicts if isinstance(verdict, Received)]
+        taken = (outcome for outcome in outcomes if "status" in outcome)
+        for outcome, receipt in zip(taken, _receipts(store, run, received, signed), strict=True):
+            outcome["receipt"] = receipt
+    return {"outcomes": outcomes}
+
+
+def require_none_rejected(verdicts: Sequence[Verdict]) -> None:
+    """If any line was rejected, raise as the first would, and list them all."""
+    refused = [(n, v) for n, v in enumerate(verdicts, 1) if isinstance(v, Rejected)]
+    if refused:
+        first = refused[0][1].error()
+        faults = [Fault(f"line {line}", verdict.message) for line, verdict in refused]
+        raise type(first)(first.code, "No response of the batch was recorded.", faults)
+
+
+def _receipts(store: Store, run: str, received: list[Received], signed: Signed) -> list[Receipt]:
+    def proved(nodes: merkle.Nodes) -> list[Receipt]:
+        return [receipt(run, each, signed.note, signed.size, nodes) for each in received]
+
+    if not any(each.duplicate for each in received):
+        return proved(lambda level, index: signed.nodes[level, index])
+    with store.read() as session:
+        return proved(lambda *at: signed.nodes.get(at) or session.log.node(*at))
+
+
+def receipt(run: str, received: Received, note: str, size: int, nodes: merkle.Nodes) -> Receipt:
+    proof = merkle.inclusion_proof(received.seq, size, nodes)
+    return {
+        "run": run,
+        "trial": received.trial,
+        "seq": received.seq,
+        "hash": merkle.leaf_hash(received.event).hex(),
+        "salt": received.salt.hex(),
+        "status": "invalid" if received.finding.problems else "valid",
+        "problems": [
+            {"code": p.code, "field": p.field} if p.field else {"code": p.code}
+            for p in received.finding.problems
+        ],
+        "duplicate": received.duplicate,
+        "event": received.event.decode(),
+        "proof": [node.hex() for node in proof],
+        "checkpoint": note,
+    }
+
+
+def _outcome(line: int, verdict: Verdict) -> LineOutcome:
+    if isinstance(verdict, Acceptable):
+        return {"line": line, "outcome": "acceptable", "trial": verdict.trial.id}
+    if isinstance(verdict, Received):
+        return {
+            "line": line,
+            "outcome": "duplicate" if verdict.duplicate else "recorded",
+            "trial": verdict.trial,
+            "status": "invalid" if verdict.finding.problems else "valid",
+        }
+    return {
+        "line": line,
+        "outcome": "rejected",
+        "trial": verdict.trial.id if verdict.trial else None,
+        "code": verdict.reason.value,
+        "detail": verdict.message,
+    }

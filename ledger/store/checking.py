@@ -11,11 +11,12 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 import orjson
 
 from ..chain import blobs
+from ..chain.canonical import canonical
 from ..protocols import registry
 from ..records.access import Grant
 from ..records.errors import IntegrityError, quoted
@@ -40,6 +41,7 @@ _WHILE_OPEN = frozenset(
 
 
 def differs(what: str) -> IntegrityError:
+    """The error for a projection that the log does not bear out."""
     return IntegrityError(
         "ledger_damaged",
         f"The ledger is damaged: the projection of {what} differs from its events. "
@@ -235,7 +237,7 @@ class CheckedState:
         if run is None:
             holds = self._latest(name) < 0
         else:
-            holds = run.name == name and _exactly(self._replayed(run)) == _exactly(run)
+            holds = run.name == name and _is_same(self._replayed(run), run)
         if not holds:
             raise differs(f"run {quoted(name)}")
         self._seen_runs.add(name)
@@ -266,24 +268,32 @@ class CheckedState:
 
     def _ending(self, run: Run) -> Run:
         """Replay the events after the last that only an open run takes, or the last replayed."""
-        key, tail = ("ending", run.plan.hash), []
-        last_replayed, ending = self._memory.records.get(key, (None, None))
+        key, what = ("ending", run.plan.hash), f'run "{run.name}"'
+        last_replayed, start = self._memory.records.get(key, (None, None))
+        tail: list[Entry] = []
+        passed_over = []
         for entry in self._log.backwards(run.name):
             if entry.type in _WHILE_OPEN:
-                ending = Run(run.plan, run.plan.trials, entry.seq)
+                start = Run(run.plan, run.plan.trials, entry.seq)
                 break
             if entry.hash == last_replayed:
                 break
-            tail.append(entry)
+            # Rejections have no limit, so of several in a row only the last is replayed.
+            if tail and entry.type == tail[-1].type == EventType.SUBMISSION_REJECTED:
+                passed_over.append(entry.seq)
+            else:
+                tail.append(entry)
         else:
-            raise differs(f'run "{run.name}"')
-        start: Run = ending
+            raise differs(what)
         if not tail:
-            return start
-        with self._replaying(f'run "{run.name}"', start) as projector:
-            self._apply(projector, reversed(tail))
-            found = projector.state.run(run.name) or start
-        if found.report_seq not in (None, start.report_seq):
+            return cast(Run, start)
+        with self._replaying(what, start) as projector:
+            for event in _known(reversed(tail)):
+                projector.apply(event, self._log if "report" in event.blobs else {})
+            found: Run = projector.state.run(run.name) or start
+        later = found.later_rejections + sum(seq > found.last_seq for seq in passed_over)
+        found = found._replace(later_rejections=later)
+        if found.report_seq != start.report_seq:
             found = self._with_reported_counts(found, run)
         self._memory.records[key] = tail[0].hash, found
         return found
@@ -324,6 +334,7 @@ class CheckedState:
     def trial_of_case(self, run: Run, case_id: str, repetition: int) -> Trial | None:
         found = self._stored.trial_of_case(run, case_id, repetition)
         if found:
+            # A batch asks for each line, so a suite that has passed is not read again.
             suite = self._memory.records.get(("suite", run.plan.suite))
             suite = suite or suite_of(self, run.plan.suite)
             if suite.cases <= _CASES_READ_UNDER_THE_LOCK:
@@ -455,10 +466,8 @@ class CheckedState:
                 raise differs(what) from None
 
     def _apply(self, projector: Projector, entries: Iterable[Entry]) -> None:
-        """Replay these events, but for those of a type that only a later version knows."""
-        for event in map(Entry.event, entries):
-            if event.type in _KNOWN:
-                projector.apply(event, self._log)
+        for event in _known(entries):
+            projector.apply(event, self._log)
 
     def _event(self, seq: int, kind: EventType) -> Event:
         """The event that a stored record points to."""
@@ -484,6 +493,11 @@ class CheckedState:
         return found
 
 
+def _known(entries: Iterable[Entry]) -> Iterator[Event]:
+    """These events, without those of a type that only a later version knows."""
+    return (event for event in map(Entry.event, entries) if event.type in _KNOWN)
+
+
 def _is_at(hashes: Sequence[int], position: int, value: Hashable) -> bool:
     return 0 <= position < len(hashes) and hashes[position] == hash(value)
 
@@ -492,6 +506,6 @@ def _trial_differs(run: Run, trial_id: str) -> IntegrityError:
     return differs(f'trial {quoted(trial_id)} of run "{run.name}"')
 
 
-def _exactly(run: Run) -> tuple[Run, bytes]:
-    """A run in a form that compares strictly: to Python, `true` equals 1."""
-    return run, orjson.dumps(run.headline, option=orjson.OPT_SORT_KEYS)
+def _is_same(a: Run, b: Run) -> bool:
+    """Headlines are also compared as JSON, since to Python `true` equals 1."""
+    return a == b and (a.headline is None or canonical(a.headline) == canonical(b.headline))

@@ -246,6 +246,7 @@ def test_a_mirror_keeps_what_is_redacted_later_and_says_so(history, tmp_path, co
         ledger.redact("main", "Private.", inputs=True)
     assert "This copy still holds it" in cli("mirror", copy, "--ledger", folder, *key).out
     assert "still holds 2 redacted blobs" in cli("verify", "--ledger", copy, *key).out
+    assert len(cli("report", "main", "--ledger", copy, "--json").json["context"]["redactions"]) == 2
     assert "would bring them back" in cli("restore", copy, "--ledger", folder, code=2).err
     cli("mirror", tmp_path / "clean", "--ledger", copy, *key)
     cli("verify", "--ledger", tmp_path / "clean", *key, code=3)

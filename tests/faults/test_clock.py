@@ -4,6 +4,7 @@ import pytest
 
 from evidence_ledger import Ledger
 from evidence_ledger.records.access import Action
+from evidence_ledger.service.ledger import Holder
 from evidence_ledger.service.transaction import Environment
 from tests.faults.kit import body_for
 from tests.service.kit import Clock, events, finish, refused, state_of
@@ -24,7 +25,7 @@ def ledger(scene, clock):
 
 
 def holder(ledger, secret):
-    return ledger._as_holder_of(secret, Action.RESPOND, "r")
+    return Holder.of(ledger, secret, Action.RESPOND, "r")
 
 
 def test_events_keep_their_order_and_the_time_that_the_clock_gave(scene, ledger, clock):

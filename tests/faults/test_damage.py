@@ -8,10 +8,11 @@ from evidence_ledger import Ledger
 from evidence_ledger.records.access import Action
 from evidence_ledger.records.errors import IntegrityError
 from evidence_ledger.records.runs import Submission
+from evidence_ledger.runs.projections import Projector
 from evidence_ledger.service.ledger import Holder
 from tests.api.web.world import Web
 from tests.faults.damage import RUNS, Original, damage_pages
-from tests.service.kit import answer, database, refused
+from tests.service.kit import answer, database, folder_of, plan, refused, suite
 
 OPEN = "(SELECT seq FROM runs WHERE name = 'open')"
 
@@ -39,6 +40,8 @@ EDITS = {
     "UPDATE runs SET planned = 3 WHERE name = 'scored'": "runs",
     "UPDATE runs SET rejections = 0 WHERE name = 'open'": "run open",
     "UPDATE runs SET later_rejections = 2 WHERE name = 'scored'": "report scored",
+    "UPDATE runs SET valid = 'x'": "runs",
+    "UPDATE runs SET stray_rejections = 'x'": "rejections open",
     "UPDATE runs SET retracted = 0": "report withdrawn",
     "UPDATE runs SET state = 'scored' WHERE name = 'given-up'": "runs",
     "UPDATE runs SET state = 'sealed' WHERE name = 'open'": "runs",
@@ -252,3 +255,46 @@ def test_a_trial_that_was_wiped_and_answered_again_is_never_scored(original, fol
                 ledger.score("open")
             ledger.rebuild()
     assert original.verdict(folder).exit_code == 2
+
+
+@pytest.mark.parametrize("ending", ["seal", "abandon"])
+def test_rejections_in_a_row_are_counted_on_their_side_of_the_end(ledger, ending):
+    def reject(*names):
+        ledger.respond_many("r", [Submission(name.encode(), name) for name in names])
+
+    plan(ledger)
+    reject("a", "b", "c")
+    ledger.seal("r") if ending == "seal" else ledger.abandon("r", "Enough.")
+    reject("d", "e")
+    assert ledger.run("r")["context"]["later_rejections"] == 2
+    reject("f", "g", "h")
+    with Ledger(folder_of(ledger)) as fresh:
+        for each in (ledger, fresh):
+            view = each.run("r")
+            assert (view["rejections"], view["context"]["later_rejections"]) == (8, 5)
+    edit(folder_of(ledger), "UPDATE runs SET rejections = 4, later_rejections = 4")
+    with refused("ledger_damaged", IntegrityError):
+        ledger.run("r")
+
+
+def test_a_page_or_a_receipt_replays_few_events_however_large_the_run(ledger, monkeypatch):
+    *answered, last = plan(ledger, over=suite(range(500)))
+    for body in (b"even", b"refused"):
+        ledger.respond_many("r", [Submission(body, trial) for trial in answered])
+    replayed, apply = [], Projector.apply
+
+    def counting(self, event, *rest):
+        replayed.append(event.seq)
+        apply(self, event, *rest)
+
+    monkeypatch.setattr(Projector, "apply", counting)
+    for ask in (
+        lambda fresh: fresh.runs(),
+        lambda fresh: fresh.trials("r", limit=5),
+        lambda fresh: fresh.rejections("r", limit=5),
+        lambda fresh: fresh.respond("r", last, b"odd"),
+    ):
+        replayed.clear()
+        with Ledger(folder_of(ledger)) as fresh:
+            ask(fresh)
+        assert 0 < len(replayed) < 12

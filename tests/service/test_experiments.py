@@ -3,6 +3,7 @@
 import pytest
 
 from evidence_ledger.records.access import Action
+from evidence_ledger.service.ledger import Holder
 from tests.service.kit import (
     assert_sound,
     case,
@@ -157,9 +158,9 @@ def test_a_verdict_on_an_explanation_changes_neither_validity_nor_agreement(ledg
 def test_a_reviewer_reads_only_the_responses_of_the_run_that_it_is_tied_to(ledger):
     answered(ledger)
     tied, loose = (ledger.create_token("reviewer", run=run)["token"] for run in ("r", None))
-    assert len(ledger._as_holder_of(tied, Action.EXAMINE, "r").responses("r")["responses"]) == 4
+    assert len(Holder.of(ledger, tied, Action.EXAMINE, "r").responses("r")["responses"]) == 4
     with refused("wrong_role"):
-        ledger._as_holder_of(loose, Action.EXAMINE, "r")
+        Holder.of(ledger, loose, Action.EXAMINE, "r")
 
 
 def cell(reference, decision, most):

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import lru_cache
+from operator import index
 from typing import Any, TypeVar
 
 import orjson
@@ -100,14 +101,9 @@ def of_run(run: Run) -> Values:
 
 @_or_damaged
 def run(row: Values) -> Run:
-    plan, planned, last_seq, state = row[3:7]
-    settings, report_seq, headline, retracted = row[12:16]
-    return Run._make(
-        (
-            *(_plan(plan), planned, last_seq, RunState(state), *row[7:12]),
-            *(value(settings), report_seq, value(headline), bool(retracted)),
-        )
-    )
+    plan, planned, last_seq, state, *counts, settings, report_seq, headline, retracted = row[3:16]
+    head = _plan(plan), index(planned), last_seq, RunState(state), *map(index, counts)
+    return Run._make((*head, value(settings), report_seq, value(headline), bool(retracted)))
 
 
 def of_trial(trial: Trial, encoded: dict[int, str | None]) -> Values:
