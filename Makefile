@@ -5,20 +5,27 @@ RIVALS := $(VENV)/rivals
 QUIETLY := install --quiet --disable-pip-version-check --no-compile
 INSTALL := $(BIN)/pip $(QUIETLY)
 # mypy and import-linter see the four source folders as one package only through a strict editable
-# install, which lists the files that existed then. So every target installs the project again.
+# install, which lists the files that existed then. Adding or removing one changes its folder's time.
 LINKED := --config-settings editable_mode=strict --editable
+FOLDERS := $(shell find api ledger migrations schemas -type d ! -name __pycache__)
+INSTALLED := build/$(notdir $(VENV)).installed
+PYTEST := $(BIN)/pytest --numprocesses auto --dist worksteal --quiet
 export PATH := $(abspath $(BIN)):$(PATH)
 # Nothing is compiled on installing, and the tests start many processes.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test check setup bench
+.PHONY: demo quick test check setup bench
 
 demo: $(BIN)/pip
 	$(INSTALL) $(LINKED) .
 	$(BIN)/evidence-ledger demo
 
+# The tests of what is pure (the chain, the rules, the protocols), and the golden sets.
+quick: $(INSTALLED)
+	$(PYTEST) $(addprefix tests/,chain golden protocols records runs schemas)
+
 test: check
-	$(BIN)/pytest --numprocesses auto --dist worksteal --quiet --durations 15
+	$(PYTEST) --durations 15
 
 check: setup
 	$(BIN)/ruff check .
@@ -26,8 +33,13 @@ check: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-setup: $(BIN)/pip
+# ALSO names more packages to install.
+setup: $(INSTALLED)
+	$(if $(ALSO),$(INSTALL) $(ALSO))
+
+$(INSTALLED): pyproject.toml $(FOLDERS) $(BIN)/pip
 	$(INSTALL) $(LINKED) '.[dev]' $(ALSO)
+	touch $@
 
 # For one part, or smaller sizes: make bench BENCH="receipts --scale 0.1"
 bench: setup $(RIVALS)/bin/mlflow
