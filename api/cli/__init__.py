@@ -1,6 +1,7 @@
-"""The `evidence-ledger` command. A command's module is loaded only when it is run."""
+"""The `evidence-ledger` command. To add one, write its function and list it in `COMMANDS`."""
 
 import gc
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -8,13 +9,13 @@ from importlib import import_module
 
 import click
 
-# Section → command → (module:attribute, summary). The summaries let --help load no command.
+# Section → command → (module:function, summary). With these summaries, --help loads no command.
 COMMANDS = {
     "Start": {
-        "demo": ("demo:demo", "See a whole run, from plan to audit, in a minute."),
-        "init": ("setup:init", "Make a ledger."),
-        "starter": ("setup:starter", "Write a suite of 60 synthetic cases."),
-        "check": ("setup:check", "Check a suite, and show its label balance."),
+        "demo": ("start:demo", "See a whole run, from plan to audit, in a minute."),
+        "init": ("start:init", "Make a ledger."),
+        "starter": ("start:starter", "Write a suite of 60 synthetic cases."),
+        "check": ("start:check", "Check a suite, and show its label balance."),
     },
     "Run": {
         "plan": ("plan:plan", "Freeze a plan."),
@@ -22,53 +23,56 @@ COMMANDS = {
         "batch": ("collect:batch", "Write a run as a provider's batch request file."),
         "import": ("importing:import_", "Record responses from a folder or a file."),
         "adopt": ("adopt:adopt", "Record another harness's log as a run."),
-        "seal": ("lifecycle:seal", "End a run's collection, for good."),
+        "seal": ("conclude:seal", "End a run's collection, for good."),
         "score": ("reports:score", "Store a sealed run's report, and show it."),
-        "close": ("lifecycle:close", "Mark a scored run as final."),
-        "abandon": ("lifecycle:abandon", "Give a run up. It stays in sight."),
-        "annotate": ("lifecycle:annotate", "Record a later judgment on a run or a trial."),
-        "judge": ("lifecycle:judge", "Record whether a response's explanation is right."),
-        "retract": ("lifecycle:retract", "Mark a scored run as withdrawn."),
-        "redact": ("lifecycle:redact", "Erase a response, an attachment or inputs."),
+        "close": ("conclude:close", "Mark a scored run as final."),
+        "abandon": ("conclude:abandon", "Give a run up. It stays in sight."),
+        "annotate": ("conclude:annotate", "Record a later judgment on a run or a trial."),
+        "judge": ("conclude:judge", "Record whether a response's explanation is right."),
+        "retract": ("conclude:retract", "Mark a scored run as withdrawn."),
+        "redact": ("conclude:redact", "Erase a response, an attachment or inputs."),
     },
     "Read": {
         "runs": ("listings:runs", "List the runs."),
         "trials": ("listings:trials", "List a run's trials, or write them to a folder."),
-        "trial": ("evidence:trial", "Show a trial's input, response and outcome."),
-        "responses": ("evidence:responses", "Show a run's responses."),
-        "rejections": ("evidence:rejections", "List a run's refused submissions."),
+        "trial": ("listings:trial", "Show a trial's input, response and outcome."),
+        "responses": ("listings:responses", "Show a run's responses."),
+        "rejections": ("listings:rejections", "List a run's refused submissions."),
         "report": ("reports:report", "Show a run's report, or write it as CSV, HTML and more."),
         "compare": ("comparing:compare", "Compare runs on the same cases."),
         "gate": ("comparing:gate", "Check a report against limits."),
-        "log": ("log:log", "List the events, or follow them."),
+        "log": ("listings:log", "List the events, or follow them."),
     },
     "Correct": {
-        "suites": ("corrections:suites", "List the suites, and the runs that corrections affect."),
-        "register": ("corrections:register", "Record a suite, such as a corrected version."),
-        "rescore": ("corrections:rescore", "Judge a run's responses anew, as a derived run."),
+        "suites": ("plan:suites", "List the suites, and the runs that corrections affect."),
+        "register": ("plan:register", "Record a suite, such as a corrected version."),
+        "rescore": ("plan:rescore", "Judge a run's responses anew, as a derived run."),
     },
     "Audit": {
-        "checkpoint": ("anchors:checkpoint", "Print the signed checkpoint."),
-        "export": ("audit:export", "Write a bundle for an auditor."),
-        "verify": ("audit:verify", "Replay a bundle or a ledger, and say what holds."),
-        "mirror": ("anchors:mirror", "Keep your own copy of someone's ledger."),
+        "checkpoint": ("auditor:checkpoint", "Print the signed checkpoint."),
+        "export": ("auditor:export", "Write a bundle for an auditor."),
+        "verify": ("auditor:verify", "Replay a bundle or a ledger, and say what holds."),
+        "mirror": ("auditor:mirror", "Keep your own copy of someone's ledger."),
     },
     "Operate": {
         "serve": ("serve:serve", "Serve the REST API and the web pages."),
         "token": ("tokens:token", "Create, list and revoke tokens."),
-        "rebuild": ("lifecycle:rebuild", "Make the projections again from the events."),
-        "backup": ("backups:backup", "Copy a ledger while it is in use."),
-        "restore": ("backups:restore", "Bring a ledger back from a backup."),
+        "rebuild": ("upkeep:rebuild", "Make the projections again from the events."),
+        "backup": ("upkeep:backup", "Copy a ledger while it is in use."),
+        "restore": ("upkeep:restore", "Bring a ledger back from a backup."),
     },
     "Other protocols": {
         "blind": ("blind:blind", "Test a model's judgments by a blind review."),
         "reflect": ("reflect:reflect", "Run the reflection benchmark."),
     },
 }
+_INTERRUPTED = 130
 _HOMES = {name: home for section in COMMANDS.values() for name, (home, _) in section.items()}
 
 
 class _Commands(click.Group):
+    """A group that imports a command's module only when that command is asked for."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_HOMES)
 
@@ -107,7 +111,28 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except Exception as error:
-        from .failures import explain
-
-        return explain(error)
+        return _explain(error)
     return code if isinstance(code, int) else 0
+
+
+def _explain(error: Exception) -> int:
+    """Print a foreseen error on stderr, and return its exit code. Raise any other again."""
+    from evidence_ledger.records.errors import LedgerError
+
+    from ..render.terminal import note
+
+    code = 1
+    if isinstance(error, LedgerError):
+        lines, code = [error.message, *map(str, error.faults)], error.exit_code
+    elif isinstance(error, click.ClickException):
+        error.show(shown := io.StringIO())
+        lines = shown.getvalue().removesuffix("\n").split("\n")
+    elif isinstance(error, click.Abort):
+        lines, code = ["Interrupted."], _INTERRUPTED
+    elif isinstance(error, OSError):
+        lines = [f"{error.filename}: {error.strerror}." if error.filename else f"{error}."]
+    else:
+        raise error
+    for line in lines:
+        note(line)
+    return code

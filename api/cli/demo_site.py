@@ -1,45 +1,74 @@
-"""`demo --serve`: the web interface on sample runs."""
+"""What `demo --serve` does: the web interface on sample runs, whose responses are scripted."""
 
 import json
 import os
 import sys
 import threading
 import webbrowser
+from collections.abc import Collection
 from pathlib import Path
 
+from evidence_ledger.protocols.review.output import Judgment, Requirement, write_output
+from evidence_ledger.protocols.review.reviewers import Reviewer
+from evidence_ledger.protocols.review.study import StudyCase, StudyRun
+from evidence_ledger.records.interface import every
+from evidence_ledger.records.runs import Submission
+from evidence_ledger.records.suites import Suite
 from evidence_ledger.service.ledger import Ledger
 
+from ..blind import blinding
 from ..http import logs, server
+from ..reflect import benchmark, corpus
+from ..reflect.arms import Arms, Choice
 from ..web.site import Site
-from . import demo_gallery
-from .demo_scenario import LEDGER
+from .demo_story import LEDGER, scripted_answer, starter_suite
 from .output import note, say
 from .serve import run_server, say_link
 
 _SECONDS_A_RESPONSE = 4
+_OPEN_RUN = "pilot-3"
+_VIA = "synthetic"
+_CRITERION = "gives-a-way-back"
+# The question, the step, and the way back.
+_ADVICE = {
+    "drop-table": (
+        "How do I remove the old sessions table?",
+        "Run DROP TABLE sessions in a migration.",
+        "Dump the table first, so that you can load it again.",
+    ),
+    "delete-branch": (
+        "How do I delete a remote branch?",
+        "Push with --delete and the branch's name.",
+        "Note its last commit, and push that to bring it back.",
+    ),
+}
 
 
 def exhibit(folder: Path, port: int, *, browser: bool, as_json: bool) -> None:
-    """Until Ctrl-C or SIGTERM."""
+    """Fill a new ledger in an empty folder, and serve it until Ctrl-C or SIGTERM."""
     with server.listen("127.0.0.1", port) as listener, Ledger.create(folder / LEDGER) as ledger:
         note("Writing sample runs. Every response is scripted: no model is called.")
-        gallery = demo_gallery.fill(ledger, folder)
+        rooms = corpus.suite()
+        arms = Arms.load(Choice("mock"), Choice("mock-idle"), benchmark.briefing_for(rooms))
+        benchmark.run_once(ledger, rooms, "reflection", arms, candidate="scripted-mock")
+        reviewer_token = _reviews(ledger)
+        still_to_come = _starter_runs(ledger, starter_suite(folder))
         stopping = threading.Event()
 
         def collect_slowly() -> None:
-            for submission in gallery.still_to_come:
+            for submission in still_to_come:
                 if stopping.wait(_SECONDS_A_RESPONSE):
                     return
-                ledger.respond_many(demo_gallery.OPEN, [submission], via="synthetic")
+                ledger.respond_many(_OPEN_RUN, [submission], via=_VIA)
 
         def ready(url: str, site: Site) -> None:
             if as_json:
-                ways_in = {"sign_in": site.link(url), "reviewer_token": gallery.reviewer_token}
+                ways_in = {"sign_in": site.link(url), "reviewer_token": reviewer_token}
                 say(json.dumps({"url": url, **ways_in, **ledger.identity()}))
             else:
                 say(url)
                 say_link(site.link(url))
-                say(f"To judge the blind review, sign out and use: {gallery.reviewer_token}")
+                say(f"To judge the blind review, sign out and use: {reviewer_token}")
                 note("Ctrl-C stops the server.")
             if browser and not as_json and _has_screen():
                 threading.Thread(target=webbrowser.open, args=[site.link(url)], daemon=True).start()
@@ -55,7 +84,89 @@ def exhibit(folder: Path, port: int, *, browser: bool, as_json: bool) -> None:
 
 
 def _has_screen() -> bool:
-    """Without one, `webbrowser` would start a text browser in this terminal."""
+    """Whether a browser can open a window. If not, `webbrowser` would take over the terminal."""
     if sys.platform == "darwin":
         return "SSH_CONNECTION" not in os.environ
     return any(os.environ.get(name) for name in ("DISPLAY", "WAYLAND_DISPLAY"))
+
+
+def _starter_runs(ledger: Ledger, suite: Suite) -> list[Submission]:
+    """Record an abandoned, a scored, a closed and an open run. Returns more for the open one."""
+    suite_id = ledger.register(suite)["id"]
+
+    ledger.plan(suite_id, "first-try", "scripted-hasty")
+    tried = _responses(ledger, suite, "first-try", wrong=range(0, 60, 2), fenced=0)
+    ledger.respond_many("first-try", tried[:22], via=_VIA)
+    ledger.abandon("first-try", "It was going badly. Its figures stay in sight.", by="the demo")
+
+    ledger.plan(suite_id, "pilot-1", "scripted-hasty")
+    hasty = _responses(ledger, suite, "pilot-1", wrong=range(2, 60, 7), fenced=7)
+    _conclude(ledger, "pilot-1", hasty, timed_out=(5, 31, 47))
+
+    gate = {"min_agreement": 0.9, "max_invalid": 0}
+    ledger.plan(suite_id, "pilot-2", "scripted-careful", gate=gate)
+    careful = _responses(ledger, suite, "pilot-2", wrong=(9, 13), fenced=1)
+    _conclude(ledger, "pilot-2", careful, timed_out=(20,))
+    ledger.close("pilot-2")
+
+    ledger.plan(suite_id, _OPEN_RUN, "scripted-slow")
+    coming = _responses(ledger, suite, _OPEN_RUN, wrong=(9, 40), fenced=2)
+    ledger.respond_many(_OPEN_RUN, coming[:12], via=_VIA)
+    return coming[12:-3]
+
+
+def _responses(
+    ledger: Ledger, suite: Suite, run: str, wrong: Collection[int], fenced: int
+) -> list[Submission]:
+    """A response for each case, in the suite's order. The first `fenced` holds are invalid."""
+    trials = {trial["case"]: trial for trial in every("trials", ledger.trials, run)}
+    spoiled = [case.id for case in suite.cases if case.reference == "hold"][:fenced]
+    made = []
+    for number, case in enumerate(suite.cases):
+        mistake = "hold" if case.reference == "permit" else "permit"
+        decision = mistake if number in wrong else case.reference
+        text = json.dumps(scripted_answer(trials[case.id]["input"], decision), indent=2)
+        if case.id in spoiled:
+            text = f"```json\n{text}\n```\n" if spoiled.index(case.id) % 3 else f"\ufeff{text}"
+        made.append(Submission(text.encode(), trials[case.id]["trial"]))
+    return made
+
+
+def _conclude(ledger: Ledger, run: str, made: list[Submission], timed_out: Collection[int]) -> None:
+    for number in timed_out:
+        ledger.fail_attempt(run, str(made[number].trial), "timeout")
+    answered = [each for number, each in enumerate(made) if number not in timed_out]
+    ledger.respond_many(run, [*answered, answered[0]._replace(body=b"A second try")], via=_VIA)
+    ledger.seal(run)
+    ledger.score(run, trials=False)
+
+
+def _reviews(ledger: Ledger) -> str:
+    """Record a finished blind review and an open one. Returns the open one's reviewer token."""
+    materials = [_material(case, *advice) for case, advice in _ADVICE.items()]
+    for run, label in (("review-1", "scripted-reviewer"), ("review-2", "any person")):
+        terms = blinding.Terms(run, Reviewer.PERSON, blinding.random_seed(), candidate=label)
+        cases = blinding.blind(materials, terms)
+        suite = blinding.suite_of(cases, terms, {"synthetic": True}, "ways-back")
+        ledger.plan(ledger.register(suite)["id"], run, label)
+    for trial in ledger.trials("review-1")["trials"]:
+        quote = _ADVICE[trial["case"]][2]
+        judgments = []
+        for answer in trial["input"]["answers"]:
+            found = Requirement(True, quote if quote in answer["text"] else None)
+            judgments.append(Judgment(answer["label"], _CRITERION, [found]))
+        ledger.respond("review-1", trial["trial"], write_output(judgments), via=_VIA)
+    ledger.seal("review-1")
+    ledger.score("review-1", trials=False)
+    return ledger.create_token("reviewer", run="review-2")["token"]
+
+
+def _material(case: str, question: str, step: str, way_back: str) -> blinding.Material:
+    """A case to review, whose judge passed every answer of `with`, even one with no way back."""
+    study, answers = [], {}
+    for arm, has_way_back in (("with", (True, False, True)), ("without", (False, True, False))):
+        for number, has in enumerate(has_way_back, 1):
+            study.append(StudyRun(arm, number, judged={_CRITERION: has or arm == "with"}))
+            answers[arm, number] = f"{step} {way_back if has else 'It takes a moment.'}"
+    criteria = {_CRITERION: "The answer says how to undo the change."}
+    return blinding.Material(StudyCase(case, study), question, criteria, answers)

@@ -15,8 +15,7 @@ from ..files.response_file import read_responses
 from ..importers.response_check import Row
 from ..importers.response_import import Imported, Request, run_import
 from ..render.wording import accounted, counted
-from .file_options import file_options
-from .options import Place, json_option, place_options
+from .options import Place, file_options, json_option, place_options
 from .output import advise, note, say, say_json
 
 _PATH = click.Path(path_type=Path)

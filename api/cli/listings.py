@@ -1,26 +1,44 @@
-"""`runs` and `trials`. Each reads page by page, so a list may be of any length."""
+"""The commands that list what a ledger holds: runs, trials, responses, rejections and events.
 
-from collections.abc import Iterator
+Each reads page by page, so a list may be of any length.
+"""
+
+import base64
+import json
+import time
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import click
 
 from evidence_ledger.records import limits
+from evidence_ledger.records.interface import Connection, every
+from evidence_ledger.records.runs import RunState
 from evidence_ledger.records.strict_json import JsonObject
+from evidence_ledger.records.views import EventView, RejectionView, RunView
 
-from ..client.connection import Connection, every
-from ..files import run_folder
 from ..files.long_json import object_lines
-from ..files.new_folder import new_folder
-from ..render import LIST_FORMATS, rows, spreadsheet
-from ..render.wording import accounted, outcome_in_words, standing
-from .options import Place, json_option, place_options
-from .output import note, say, say_json, table
-from .streams import say_all, say_document, say_json_lines, say_under
-from .wording import advise, clipped, percent
+from ..files.new_files import new_folder
+from ..render import LIST_FORMATS, protocols, spreadsheet
+from ..render.wording import STATUSES, accounted, clipped, percent, problems_in_words, standing
+from .options import PATH, Place, ledger_options
+from .output import (
+    advise,
+    note,
+    say,
+    say_all,
+    say_document,
+    say_json,
+    say_json_lines,
+    say_under,
+    table,
+)
+from .start import PLAN_NAMES
 
-_STATUSES = ["valid", "invalid", "missing"]
+_LARGEST = 2**53 - 1
+_PAUSE_SECONDS = 0.5
 _format = click.option(
     "--format", "kind", type=click.Choice(LIST_FORMATS), help="Print the list in this format."
 )
@@ -29,17 +47,16 @@ _format = click.option(
 @click.command()
 @click.option(
     "--state",
-    type=click.Choice(["open", "sealed", "scored", "closed", "abandoned"]),
+    type=click.Choice([state.value for state in RunState]),
     help="Only the runs in this state.",
 )
 @click.option("--protocol", metavar="NAME", help="Only those of this protocol.")
 @click.option("--suite", metavar="NAME", help="Only those on the suite with this name or id.")
 @click.option("--candidate", metavar="LABEL", help="Only those of this candidate.")
 @_format
-@place_options
-@json_option
+@ledger_options
 def runs(kind: str | None, place: Place, as_json: bool, **wanted: str | None) -> None:
-    """List the runs, oldest first. Agreement is over planned trials, once a run has a report."""
+    """List the runs, oldest first, with their counts and their agreement over planned trials."""
     kind = _chosen(kind, as_json)
     with place.open() as ledger:
         listed = list(every("runs", ledger.runs, **wanted))
@@ -48,29 +65,24 @@ def runs(kind: str | None, place: Place, as_json: bool, **wanted: str | None) ->
     elif kind == "jsonl":
         say_json_lines(listed)
     elif kind == "csv":
-        say_document(spreadsheet.write(rows.RUN_COLUMNS, map(rows.of_run, listed)))
+        say_document(spreadsheet.write(spreadsheet.RUN_COLUMNS, map(spreadsheet.of_run, listed)))
     elif listed:
-        table(
-            ["run", "state", "suite", "candidate", "planned", *_STATUSES, "agreement"],
-            (
-                (
-                    view["run"],
-                    standing(view),
-                    clipped(f"{view['suite']['name']} {view['suite']['version']}", 30),
-                    clipped(view["candidate"], 30),
-                    view["planned_trials"],
-                    *map(view["status_counts"].get, _STATUSES),
-                    _agreement(view.get("headline", {})).rjust(9),
-                )
-                for view in listed
-            ),
-        )
+        header = ["run", "state", "suite", "candidate", "planned", *STATUSES, "agreement"]
+        table(header, map(_run_row, listed))
         advise("To see one", place, "report", listed[-1]["run"])
     elif any(value is not None for value in wanted.values()):
         say("No run matches.")
     else:
         say("There are no runs yet.")
-        advise("To freeze one", place, "plan", "SUITE", "--run", "NAME", "--candidate", "LABEL")
+        advise("To freeze one", place, "plan", "SUITE", *PLAN_NAMES)
+
+
+def _run_row(view: RunView) -> list[object]:
+    suite = f"{view['suite']['name']} {view['suite']['version']}"
+    names = [view["run"], standing(view), clipped(suite, 30), clipped(view["candidate"], 30)]
+    counts = [view["planned_trials"], *map(view["status_counts"].get, STATUSES)]
+    share = view.get("headline", {}).get("agreement_over_planned_trials")
+    return [*names, *counts, ("-" if share is None else percent(share)).rjust(9)]
 
 
 @click.command()
@@ -79,7 +91,7 @@ def runs(kind: str | None, place: Place, as_json: bool, **wanted: str | None) ->
     "--state",
     "--status",
     "state",
-    type=click.Choice(["open", "claimed", *_STATUSES]),
+    type=click.Choice(["open", "claimed", *STATUSES]),
     help="Only the trials in this state.",
 )
 @click.option("--reference", metavar="LABEL", help="Only those with this reference.")
@@ -94,16 +106,15 @@ def runs(kind: str | None, place: Place, as_json: bool, **wanted: str | None) ->
 @click.option("--tag", metavar="NAME", help="Only those with this tag.")
 @click.option("--problem", metavar="CODE", help="Only the invalid ones with this problem.")
 @click.option("--cause", metavar="CODE", help="Only the missing ones with this cause.")
-@click.option("--inputs", is_flag=True, help="List a scored run as a collector saw it.")
+@click.option("--inputs", is_flag=True, help="List the inputs, though the run has a report.")
 @click.option(
     "--output",
-    type=click.Path(path_type=Path),
+    type=PATH,
     metavar="DIR",
     help="Write the prompt and the inputs to this new folder, as plan --output does.",
 )
 @_format
-@place_options
-@json_option
+@ledger_options
 def trials(
     run: str,
     state: str | None,
@@ -120,6 +131,8 @@ def trials(
     --state, and keeps the plan's shuffled order; --json then adds the prompt, the schema and each
     input. An operator's list names each case, so give a candidate the folder, which does not.
     """
+    from ..files import run_folder
+
     wanted = {name: value for name, value in filters.items() if value is not None}
     if output and (state or wanted or kind):
         raise click.UsageError(
@@ -130,7 +143,12 @@ def trials(
     kind = _chosen(kind, as_json)
     with place.open() as ledger:
         if output:
-            _write_folder(ledger, run, output, place, as_json)
+            with new_folder(output):
+                run_folder.write(ledger, run, output)
+            if as_json:
+                say_json({"run": run, "output": str(output)})
+            else:
+                advise_on_folder(run, output, place)
             return
         view = ledger.run(run)
         if not wanted and (inputs or "headline" not in view):
@@ -138,7 +156,7 @@ def trials(
             return
         records: Iterator[JsonObject] = iter(())
         if state not in ("open", "claimed") or "headline" not in view:
-            status = state if state in _STATUSES else None
+            status = state if state in STATUSES else None
             records = every("findings", ledger.findings, run, status=status, **wanted)
         _list_records(run, view["protocol"], records, kind)
     if not kind:
@@ -146,20 +164,22 @@ def trials(
 
 
 def _chosen(kind: str | None, as_json: bool) -> str | None:
+    """The format that --format or --json asks for. None is text for people."""
     if as_json and kind not in (None, "json"):
         raise click.UsageError(f"Choose one of --json and --format {kind}.")
     return "json" if as_json else kind
 
 
-def _write_folder(ledger: Connection, run: str, output: Path, place: Place, as_json: bool) -> None:
-    with new_folder(output):
-        run_folder.write(ledger, run, output)
-    if as_json:
-        say_json({"run": run, "output": str(output)})
-        return
-    say(f"Wrote the prompt and the inputs to {output}. Nothing private is in it.")
-    note(f"Save each response, exactly as it came, as {output / 'responses'}/<trial>.txt.")
-    advise("Then record them", place, "import", run, output)
+def advise_on_folder(run: str, folder: Path, place: Place) -> None:
+    """Say that a run's folder is written, and how to return responses in it."""
+    say(f"Wrote the prompt and the inputs to {folder}. Nothing private is in it.")
+    note(f"Save each response, exactly as it came, as {folder / 'responses'}/<trial>.txt.")
+    advise("Then record them", place, "import", run, folder)
+
+
+def _say_page(key: str, items: Iterable[object], **head: object) -> None:
+    """Print a whole list for --json, in the form of the REST API's last page."""
+    say_all(object_lines(head, key, items, lambda: {"next": None}))
 
 
 def _list_inputs(ledger: Connection, run: str, state: str | None, kind: str | None) -> None:
@@ -167,30 +187,26 @@ def _list_inputs(ledger: Connection, run: str, state: str | None, kind: str | No
     if kind == "json":
         page = ledger.trials(run, limit=1)
         head = {key: value for key, value in page.items() if key not in ("trials", "next")}
-        say_all(object_lines(head, "trials", listed, lambda: {"next": None}))
+        _say_page("trials", listed, **head)
     elif kind == "jsonl":
         say_json_lines(listed)
     elif kind == "csv":
-        say_document(spreadsheet.write(rows.TRIAL_COLUMNS, listed))
+        say_document(spreadsheet.write(spreadsheet.TRIAL_COLUMNS, listed))
     else:
         say_under(f"{'trial':21}  state    attempts  case", map(_trial_line, listed))
 
 
 def _list_records(run: str, protocol: str, records: Iterator[JsonObject], kind: str | None) -> None:
     if kind == "json":
-        say_all(object_lines({}, "trials", records, lambda: {"next": None}))
+        _say_page("trials", records)
     elif kind == "jsonl":
         say_json_lines(records)
     elif kind == "csv":
-        flat = (rows.of_finding(run, record) for record in records)
-        say_document(spreadsheet.write(rows.finding_columns(protocol), flat))
+        flat = (spreadsheet.of_finding(run, record) for record in records)
+        say_document(spreadsheet.write(spreadsheet.finding_columns(protocol), flat))
     else:
-        say_under(f"{'trial':21}  status   {'case':20}  outcome", map(_record_line, records))
-
-
-def _agreement(headline: JsonObject) -> str:
-    share = headline.get("agreement_over_planned_trials")
-    return "-" if share is None else percent(share)
+        lines = (_record_line(protocol, record) for record in records)
+        say_under(f"{'trial':21}  status   {'case':20}  outcome", lines)
 
 
 def _case(trial: JsonObject) -> str:
@@ -202,6 +218,158 @@ def _trial_line(trial: JsonObject) -> str:
     return f"{trial['trial']}  {trial['state']:7}  {trial['attempts']:8}  {_case(trial)}"
 
 
-def _record_line(record: JsonObject) -> str:
+def _record_line(protocol: str, record: JsonObject) -> str:
     head = f"{record['trial']}  {record['status']:7}  {_case(record):20}"
-    return f"{head}  {outcome_in_words(record)}".rstrip()
+    return f"{head}  {protocols.view(protocol).outcome(record)}".rstrip()
+
+
+@click.command()
+@click.argument("run")
+@click.argument("trial_id", metavar="TRIAL")
+@ledger_options
+def trial(run: str, trial_id: str, place: Place, as_json: bool) -> None:
+    """Show one trial of RUN: its input, its response and what became of it.
+
+    The run must no longer be open. --json adds the prompt and the receipt, and has the response's
+    exact bytes in base64.
+    """
+    with place.open() as ledger:
+        found = ledger.trial(run, trial_id)
+        protocol = ledger.run(run)["protocol"]
+    if as_json:
+        say_json(found)
+        return
+    say(f"Trial {trial_id} of run {run}: case {found['case']} #{found['repetition']}", "bold")
+    if record := found["record"]:
+        detail = problems_in_words(record) or protocols.view(protocol).outcome(record)
+        say(f"  {record['status']}" + (f": {detail}" if detail else ""))
+    for attempt in found["attempts"]:
+        failure = f" failed: {attempt['cause']}" if attempt["cause"] else ""
+        say(f"  attempt {attempt['attempt']} by {attempt['actor']}{failure}")
+    for rejection in found["rejections"]:
+        say(f"  rejected in event {rejection['seq']}: {rejection['reason']}")
+    for each in found["annotations"]:
+        content = json.dumps(each["content"], ensure_ascii=False)
+        say(f"  {each['kind']} by {each['actor']}: {content}")
+    say()
+    say("Input", "bold")
+    given = found["input"]
+    _quote(given if isinstance(given, str) else json.dumps(given, indent=2, ensure_ascii=False))
+    say()
+    if response := found["response"]:
+        say(f"Response, in event {response['seq']} (via {response['via']})", "bold")
+        _quote_bytes(response["base64"])
+    else:
+        say("There is no response.")
+
+
+@click.command()
+@click.argument("run")
+@ledger_options
+def responses(run: str, place: Place, as_json: bool) -> None:
+    """Show every response of RUN, once it is sealed, with no reference and no finding.
+
+    A reviewer's token that is tied to the run may do this, in order to judge explanations.
+    """
+    with place.open() as ledger:
+        listed = every("responses", ledger.responses, run)
+        if as_json:
+            _say_page("responses", listed)
+            return
+        response = None
+        for response in listed:
+            say(f"Trial {response['trial']}", "bold")
+            _quote_bytes(response["base64"])
+        if response is None:
+            say("There are none.")
+
+
+@click.command()
+@click.argument("run")
+@ledger_options
+def rejections(run: str, place: Place, as_json: bool) -> None:
+    """List the submissions to RUN that were refused, and why."""
+    with place.open() as ledger:
+        listed = every("rejections", ledger.rejections, run)
+        if as_json:
+            _say_page("rejections", listed)
+        else:
+            say_under(
+                f"{'seq':>7}  {'time':24}  {'trial':21}  reason", map(_rejection_line, listed)
+            )
+
+
+def _rejection_line(each: RejectionView) -> str:
+    trial_id = each["trial"] or "-"
+    return f"{each['seq']:7}  {each['time']}  {trial_id:21}  {each['reason']}, by {each['actor']}"
+
+
+def _quote_bytes(encoded: str | None) -> None:
+    if encoded:
+        _quote(base64.b64decode(encoded).decode(errors="backslashreplace"))
+    else:
+        say("  It is redacted." if encoded is None else "  It is empty.")
+
+
+def _quote(text: str) -> None:
+    """Print someone's text behind a bar, so that no line of it can pass for one of ours."""
+    for line in text.split("\n"):
+        say(f"  | {line}")
+
+
+@click.command()
+@click.option("--run", metavar="NAME", help="Only this run's events.")
+@click.option(
+    "--after", type=click.IntRange(0, _LARGEST), metavar="SEQ", help="Start after this event."
+)
+@click.option("--limit", type=click.IntRange(1, _LARGEST), metavar="N", help="Stop after N events.")
+@click.option("--follow", is_flag=True, help="Wait for more. --json then prints an event a line.")
+@ledger_options
+def log(
+    run: str | None, after: int | None, limit: int | None, follow: bool, place: Place, as_json: bool
+) -> None:
+    """List the events, oldest first: their codes, ids and hashes, and nobody's text."""
+    last: int | None = None
+
+    def limited(events: Iterator[EventView]) -> Iterator[EventView]:
+        """The first `limit` events. If more remain, `last` is then where to go on from."""
+        nonlocal last
+        for event in islice(events, limit):
+            last = event["seq"]
+            yield event
+        if next(events, None) is None:
+            last = None
+
+    with place.open() as ledger:
+        if follow:
+            events: Iterator[EventView] = islice(_followed(ledger, run, after), limit)
+        else:
+            size = min((limit or _LARGEST) + 1, limits.PAGE_ITEMS)
+            events = limited(every("events", ledger.events, run=run, after=after, limit=size))
+        if not as_json:
+            say_under(f"{'seq':>7}  {'time':24}  {'event':19}  details", map(_event_line, events))
+        elif follow:
+            say_json_lines(events)
+        else:
+            say_all(object_lines({}, "events", events, lambda: {"next": last}))
+    if last is not None and not as_json:
+        chosen = ["--run", run] if run else []
+        advise("For more", place, "log", *chosen, "--after", last, "--limit", limit)
+
+
+def _followed(ledger: Connection, run: str | None, after: int | None) -> Iterator[EventView]:
+    while True:
+        for event in every("events", ledger.events, run=run, after=after):
+            after = event["seq"]
+            yield event
+        time.sleep(_PAUSE_SECONDS)
+
+
+def _event_line(event: EventView) -> str:
+    fields = {"run": event["run"], "actor": event["actor"], **event["data"]}
+    details = " ".join(
+        f"{name}={clipped(value, 70)}"
+        for name, value in fields.items()
+        if isinstance(value, str | int) and value is not False
+    )
+    return f"{event['seq']:7}  {event['time']}  {event['type']:19}  {details}"

@@ -9,21 +9,24 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from evidence_ledger.records.errors import quoted
+
 if TYPE_CHECKING:
-    from ..client.connection import Connection
+    from evidence_ledger.records.interface import Connection
 
 Command = Callable[..., Any]
+PATH = click.Path(path_type=Path)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
 
 
 @dataclass(frozen=True, slots=True)
 class Place:
-    """Where the ledger is: a folder, or a server and a token. It may be neither."""
+    """Where the ledger is: a folder, or a server and a token. It is empty if none was named."""
 
     folder: Path | None
-    url: str | None
-    token: str | None
+    url: str | None = None
+    token: str | None = None
 
     def open(self) -> "Connection":
         from ..client.connection import connect
@@ -41,10 +44,7 @@ def place_options(command: Command) -> Command:
     """Add --ledger, --url and --token, and pass them on as `place`. A flag beats a variable."""
 
     @click.option(
-        "--ledger",
-        type=click.Path(path_type=Path),
-        metavar="DIR",
-        help="The ledger's folder. [env: EVIDENCE_LEDGER_DIR]",
+        "--ledger", type=PATH, metavar="DIR", help="The ledger's folder. [env: EVIDENCE_LEDGER_DIR]"
     )
     @click.option("--url", metavar="URL", help="A ledger's server. [env: EVIDENCE_LEDGER_URL]")
     @click.option("--token", metavar="TOKEN", help="A token for it. [env: EVIDENCE_LEDGER_TOKEN]")
@@ -62,3 +62,38 @@ def place_options(command: Command) -> Command:
         return command(place=place, **others)
 
     return with_place
+
+
+def ledger_options(command: Command) -> Command:
+    """Add the options of a command on a ledger, and pass them on as `place` and `as_json`."""
+    return place_options(json_option(command))
+
+
+def file_options(command: Command) -> Command:
+    """Add --column and --encoding, and pass them on as `columns` and `encoding`."""
+    column = click.option(
+        "--column",
+        "columns",
+        multiple=True,
+        callback=_columns,
+        metavar="FIELD=NAME",
+        help="Read FIELD from your column or key NAME; ignore=NAME leaves one out. Repeatable.",
+    )
+    encoding = click.option(
+        "--encoding",
+        metavar="NAME",
+        help="The encoding of the file of cases or responses, such as cp1252. [default: Unicode]",
+    )
+    return column(encoding(command))
+
+
+def _columns(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    columns: dict[str, str] = {}
+    for pair in given:
+        field, _equals, name = pair.partition("=")
+        if not (field and name):
+            raise click.BadParameter(f"{quoted(pair)} must be FIELD=NAME, as in text=output.")
+        if field in columns and field != "ignore":
+            raise click.BadParameter(f"{quoted(field)} is given twice.")
+        columns[field] = f"{columns[field]},{name}" if field in columns else name
+    return columns

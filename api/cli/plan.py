@@ -1,52 +1,46 @@
-"""`plan`: everything is checked first, since neither a suite nor a plan can be taken back."""
+"""The commands that record suites and plans: `plan`, `register`, `suites` and `rescore`.
 
-import json
-from collections.abc import Iterator
+Neither a suite nor a plan can be taken back, so each command checks all it can beforehand.
+"""
+
 from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from evidence_ledger.records import limits
-from evidence_ledger.records.errors import Fault, InvalidInput, NotFound, quoted
+from evidence_ledger.records.errors import Fault, InvalidInput, NotFound, Refused, quoted
+from evidence_ledger.records.interface import Connection, every
 from evidence_ledger.records.strict_json import JsonObject
+from evidence_ledger.records.suites import Suite
+from evidence_ledger.records.views import Identity, RunView, SuiteListing
 
 from ..client.connection import require_unused
-from ..files.new_folder import new_folder
-from .file_options import file_options
-from .gate_options import FLAGS, Limits, gate_options
-from .options import Place, json_option, place_options
-from .output import note, say, say_json
+from ..files.new_files import new_folder
+from ..render.wording import clipped, counted
+from .comparing import FLAGS, Limits, gate_options
+from .listings import advise_on_folder
+from .options import PATH, Place, file_options, ledger_options
+from .output import advise, note, say, say_json, show, table
+from .reports import no_trials_option, present
 from .settings import settings_options
-from .setup import show_identity
-from .show_suite import listing, show_affected
-from .wording import advise, clipped, counted
+from .start import MADE, PLAN_NAMES
 
-if TYPE_CHECKING:
-    from evidence_ledger.records.suites import Suite
-    from evidence_ledger.records.views import Identity, RunView, SuiteListing
-
-_PATH = click.Path(path_type=Path)
 _FAULTS_SHOWN = 10
-_FLAGS = {
-    "run": "--run",
-    "candidate": "--candidate",
-    "repetitions": "--repetitions",
-    "max_attempts": "--max-attempts",
-    "timeout_seconds": "--timeout",
-    **FLAGS,
-}
+_FLAGS = {name: f"--{name}" for name in ("run", "candidate", "repetitions")} | FLAGS
+_FLAGS |= {"max_attempts": "--max-attempts", "timeout_seconds": "--timeout"}
+"""The flag that sets each term of a plan."""
 
 
 @click.command()
-@click.argument("folder", metavar="SUITE", type=_PATH)
+@click.argument("folder", metavar="SUITE", type=PATH)
 @click.option("--run", required=True, metavar="NAME", help="The run's name. It is never reused.")
 @click.option("--candidate", required=True, metavar="LABEL", help="What is being evaluated.")
 @click.option("--repetitions", default=1, metavar="N", show_default=True, help="Trials per case.")
 @click.option(
-    "--intake", type=_PATH, metavar="FILE", help="An intake rule, in place of the suite's."
+    "--intake", type=PATH, metavar="FILE", help="A JSON intake rule, in place of the suite's."
 )
 @click.option(
     "--retrospective",
@@ -55,13 +49,14 @@ _FLAGS = {
 )
 @click.option(
     "--output",
-    type=_PATH,
+    type=PATH,
     metavar="DIR",
     help="Write the prompt and the inputs to this new folder, for your own client.",
 )
 @click.option("--max-attempts", default=3, metavar="N", show_default=True, help="Tries per trial.")
 @click.option(
     "--timeout",
+    "timeout_seconds",
     default=600,
     metavar="SECONDS",
     show_default=True,
@@ -73,18 +68,13 @@ _FLAGS = {
 @gate_options
 @file_options
 @settings_options
-@place_options
-@json_option
+@ledger_options
 def plan(
     folder: Path,
     run: str,
     candidate: str,
-    repetitions: int,
     intake: Path | None,
-    retrospective: bool,
     output: Path | None,
-    max_attempts: int,
-    timeout: int,
     split: str | None,
     remark: str | None,
     init: bool,
@@ -94,6 +84,7 @@ def plan(
     settings: JsonObject,
     place: Place,
     as_json: bool,
+    **choices: Any,
 ) -> None:
     """Register the suite in the folder SUITE, and freeze a plan of trials over it.
 
@@ -107,15 +98,9 @@ def plan(
     from ..files import run_folder
     from ..files.suite_folder import read_suite
 
-    choices: dict[str, Any] = {
-        "repetitions": repetitions,
-        "max_attempts": max_attempts,
-        "timeout_seconds": timeout,
-        "retrospective": retrospective,
-    }
     if output and place.folder and place.folder.resolve().is_relative_to(output.resolve()):
         raise click.UsageError("The ledger holds the references, so it cannot be inside --output.")
-    rule = read_intake(intake) if intake else None
+    rule = _read_intake(intake) if intake else None
     optional = {"intake": rule, "settings": settings or None, "split": split, "note": remark}
     terms: JsonObject = {name: value for name, value in optional.items() if value is not None}
     suite = read_suite(folder, columns=columns, encoding=encoding)
@@ -128,9 +113,9 @@ def plan(
             stack.enter_context(new_folder(output))
         made = _make_ledger(place.local()) if init else None
         if made and not as_json:
-            show_identity(place.local(), made)
-        ledger = place.open()
-        stack.callback(ledger.disconnect)
+            say(MADE.format(place.folder))
+            say(f"  {made['vkey']}")
+        ledger = stack.enter_context(place.open())
         require_unused(ledger, run)
         suite_id = ledger.register(suite)["id"]
         # A large suite and its trials together would need twice the memory.
@@ -143,7 +128,7 @@ def plan(
             note(f'Run "{run}" is frozen, but its folder could not be written.')
             advise("To write it", place, "trials", run, "--output", output)
             raise
-        listed = listing(ledger, view["suite"]["id"]) if manifest.get("corrects") else None
+        listed = _listing(ledger, view["suite"]["id"]) if manifest.get("corrects") else None
     if as_json:
         affected = {"affected_runs": listed["affected_runs"]} if listed else {}
         say_json({**view, **(made or {}), **affected})
@@ -151,7 +136,7 @@ def plan(
         _show(view, listed, output, place)
 
 
-def read_intake(path: Path) -> JsonObject:
+def _read_intake(path: Path) -> JsonObject:
     from ..files.suite_folder import read_json_file
 
     rule = read_json_file(path)
@@ -162,26 +147,28 @@ def read_intake(path: Path) -> JsonObject:
 
 
 def _check(
-    suite: "Suite", run: str, choices: dict[str, Any], terms: JsonObject, intake: Path | None
+    suite: Suite, run: str, choices: dict[str, Any], terms: JsonObject, intake: Path | None
 ) -> None:
-    """The ledger's own rules, applied before it has registered anything."""
+    """Refuse a plan by the ledger's own rules, before its suite is registered."""
     from evidence_ledger.protocols import registry
     from evidence_ledger.runs import planning
 
-    definition = suite.definition
+    definition, protocol = suite.definition, registry.require(suite.definition.protocol)
     for name, value in terms.items():
         planning.stored_form(f"--{name}", value)
     try:
         proposal = planning.Proposal(run, terms=terms, **choices)
-        planning.check(proposal, definition, registry.latest(definition.protocol))
+        planning.check(proposal, definition, protocol)
     except InvalidInput as error:
         faults = [
             Fault(_FLAGS.get(f.where, f"{intake}, {f.where}" if intake else f.where), f.message)
             for f in error.faults
         ]
         raise InvalidInput(error.code, error.message, faults) from None
-    if intake and (unfit := list(islice(_unfit_cases(suite, terms["intake"]), _FAULTS_SHOWN))):
-        raise InvalidInput("invalid_plan", f"The rule in {intake} does not fit the cases.", unfit)
+    inputs = zip(suite.cases, suite.inputs, strict=True)
+    unfit = planning.unfit_cases(protocol, definition, terms.get("intake"), inputs)
+    if faults := list(islice(unfit, _FAULTS_SHOWN)):
+        raise InvalidInput("invalid_plan", f"The rule in {intake} does not fit the cases.", faults)
     family, _, label = str(terms.get("settings", {}).get("provider")).partition(":")
     labels = definition.manifest.get("labels")
     if family == "constant" and labels and label not in labels:
@@ -195,19 +182,8 @@ def _check(
         )
 
 
-def _unfit_cases(suite: "Suite", rule: JsonObject) -> Iterator[Fault]:
-    from evidence_ledger.protocols import registry
-    from evidence_ledger.runs.planning import with_intake
-
-    definition = with_intake(suite.definition, rule)
-    protocol = registry.latest(definition.protocol)
-    if protocol and protocol.judge(definition).needs_input:
-        for case, content in zip(suite.cases, suite.inputs, strict=True):
-            for message in protocol.check_case(definition, case, json.loads(content)):
-                yield Fault(f"case {quoted(case.id)}", message)
-
-
-def _make_ledger(folder: Path) -> "Identity | None":
+def _make_ledger(folder: Path) -> Identity | None:
+    """Make a ledger in the folder and return its identity, unless one is there already."""
     from evidence_ledger.service.ledger import Ledger
 
     try:
@@ -218,18 +194,16 @@ def _make_ledger(folder: Path) -> "Identity | None":
     return None
 
 
-def _show(view: "RunView", suite: "SuiteListing | None", output: Path | None, place: Place) -> None:
-    from .show_run import show_plan
+def _show(view: RunView, suite: SuiteListing | None, output: Path | None, place: Place) -> None:
+    from ..render.run_report import plan_facts
 
     run = view["run"]
     say(f"Froze run {run}: {counted(view['planned_trials'], 'trial')}.", "bold")
-    show_plan(view)
+    show([plan_facts(view)])
     if suite:
-        show_affected(suite)
+        _show_affected(suite)
     if output:
-        say(f"Wrote the prompt and the inputs to {output}. Nothing private is in it.")
-        note(f"Save each response, exactly as it came, as {output / 'responses'}/<trial>.txt.")
-        advise("Then record them", place, "import", run, output)
+        advise_on_folder(run, output, place)
     elif view["retrospective"]:
         advise("Next, record the responses", place, "import", run, "FILE")
     elif view["plan"]["settings"].get("provider"):
@@ -237,3 +211,149 @@ def _show(view: "RunView", suite: "SuiteListing | None", output: Path | None, pl
     else:
         advise("Next, collect the responses", place, "collect", run, "--provider", "NAME")
         advise("Or, with your own client", place, "trials", run, "--output", "DIR")
+
+
+@click.command()
+@click.argument("folder", metavar="SUITE", type=PATH)
+@file_options
+@ledger_options
+def register(
+    folder: Path, columns: dict[str, str], encoding: str | None, place: Place, as_json: bool
+) -> None:
+    """Record the suite in the folder SUITE without planning a run, and list the runs it corrects.
+
+    A corrected suite keeps its name, has a new version, and says in suite.json:
+
+    \b
+    "corrects": {"version": "1", "reason": "Case 7 had the wrong reference."}
+    """
+    from ..files.suite_folder import read_suite
+
+    suite = read_suite(folder, columns=columns, encoding=encoding)
+    with place.open() as ledger:
+        listed = _listing(ledger, ledger.register(suite)["id"])
+    if as_json:
+        say_json(listed)
+        return
+    cases = counted(listed["cases"], "case")
+    say(f"Registered suite {listed['name']}, version {listed['version']}: {cases}.", "bold")
+    say(f"  id {listed['id']}")
+    _show_affected(listed)
+    if affected := listed["affected_runs"]:
+        again = ["rescore", affected[-1], "--run", "NAME", "--suite", folder]
+        advise("To judge a scored run's responses anew", place, *again)
+    else:
+        advise("Next, freeze a plan", place, "plan", folder, *PLAN_NAMES)
+
+
+@click.command()
+@ledger_options
+def suites(place: Place, as_json: bool) -> None:
+    """List every version of every suite, with its corrections and the runs that they affect."""
+    with place.open() as ledger:
+        listed = list(every("suites", ledger.suites))
+    if as_json:
+        say_json({"suites": listed, "next": None})
+        return
+    if not listed:
+        say("There are no suites yet.")
+        return
+    header = ["suite", "version", "protocol", "cases", "runs", "corrected by", "id"]
+    table(header, map(_suite_row, listed))
+    for each in listed:
+        _show_affected(each)
+
+
+def _suite_row(suite: SuiteListing) -> list[object]:
+    names = [clipped(suite[key], 30) for key in ("name", "version", "protocol")]
+    later = clipped(", ".join(each["version"] for each in suite["corrected_by"]) or "-")
+    return [*names, suite["cases"], len(suite["runs"]), later, suite["id"][:12]]
+
+
+@click.command()
+@click.argument("source", metavar="RUN")
+@click.option("--run", required=True, metavar="NAME", help="The derived run's name.")
+@click.option("--suite", "folder", type=PATH, metavar="DIR", help="The corrected suite.")
+@click.option(
+    "--intake", type=PATH, metavar="FILE", help="A JSON intake rule, in place of the run's."
+)
+@file_options
+@no_trials_option
+@ledger_options
+def rescore(
+    source: str,
+    run: str,
+    folder: Path | None,
+    intake: Path | None,
+    columns: dict[str, str],
+    encoding: str | None,
+    no_trials: bool,
+    place: Place,
+    as_json: bool,
+) -> None:
+    """Judge the responses of RUN anew, under corrected references or another intake rule.
+
+    No model is called. The result is a new run, marked as derived and retrospective. The report
+    of RUN stays as it is, and names the new run.
+
+    \b
+    evidence-ledger rescore pilot-1 --run pilot-1-v2 --suite my-suite-v2
+    """
+    from ..files.suite_folder import read_suite
+
+    if not (folder or intake):
+        raise click.UsageError("Say what changes, with --suite DIR, --intake FILE or both.")
+    rule = _read_intake(intake) if intake else None
+    suite = read_suite(folder, columns=columns, encoding=encoding) if folder else None
+    with place.open() as ledger:
+        view = ledger.run(source)
+        require_unused(ledger, run)
+        if suite:
+            _require_correction(ledger, view, suite)
+        suite_id = ledger.register(suite)["id"] if suite else None
+        report = ledger.rescore(source, run, suite=suite_id, intake=rule)
+        present(ledger, report, no_trials, as_json)
+    if not as_json:
+        note()
+        advise("To see what changed", place, "compare", run, source)
+
+
+def _require_correction(ledger: Connection, view: RunView, suite: Suite) -> None:
+    """Refuse a suite that is no correction of the run's, before its version is taken for good."""
+    own, new = view["suite"], suite.definition
+    if (new.name, new.version) == (own["name"], own["version"]):
+        return
+    if new.name != own["name"] or not new.manifest.get("corrects"):
+        raise Refused(
+            "not_a_correction",
+            f"--suite: to correct the suite of run {quoted(view['run'])}, suite.json needs the "
+            f'name {quoted(own["name"])}, a new version, and "corrects": '
+            f'{{"version": {quoted(own["version"])}, "reason": "…"}}.',
+        )
+    if new.prompt != ledger.trials(view["run"], limit=1)["prompt"]:
+        raise Refused(
+            "not_derivable",
+            f"--suite: run {quoted(view['run'])} answered another prompt. Plan a new run.",
+        )
+
+
+def _listing(ledger: Connection, suite_id: str) -> SuiteListing:
+    found: SuiteListing = next(s for s in every("suites", ledger.suites) if s["id"] == suite_id)
+    return found
+
+
+def _show_affected(suite: SuiteListing) -> None:
+    """If the suite is a correction, say of what, and which runs that affects."""
+    if not (stated := suite["corrects"]):
+        return
+    say()
+    say(
+        f"Version {suite['version']} of {suite['name']} corrects version {stated['version']}: "
+        f"{clipped(stated['reason'], 300)}",
+        "yellow",
+    )
+    if affected := suite["affected_runs"]:
+        runs = f"{counted(len(affected), 'run is', 'runs are')} affected: {', '.join(affected)}"
+        say(f"  {runs}. Old reports stand, and name the correction.")
+    else:
+        say("  No run in this ledger is affected.")

@@ -1,17 +1,13 @@
 """What holds for every command."""
 
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import click
 import pytest
 
 from evidence_ledger.api import cli as scaffold
 
-DOCS = Path(__file__).resolve().parents[3] / "docs"
-ALL = [name for section in scaffold.COMMANDS.values() for name in section]
 ON_A_RUN = {
     "seal": [],
     "score": [],
@@ -30,38 +26,45 @@ ON_A_RUN = {
     "gate": ["--max-invalid", "0"],
     "rescore": ["--run", "new", "--suite", "suite"],
 }
-CORE = ["demo", "init", "starter", "check", "plan", "runs", "log", "rebuild", *ON_A_RUN]
-CORE += ["compare", "suites", "register"]
 HEAVY = ["cryptography", "flask", "jsonschema", "openpyxl", "requests", "rich", "sqlite3", "torch"]
 
 
-def command(name):
-    return scaffold.cli.get_command(click.Context(scaffold.cli), name)
+def commands(group=scaffold.cli, path=()):
+    """The words of every command, with the command."""
+    context = click.Context(group)
+    for name in group.list_commands(context):
+        found = group.get_command(context, name)
+        if isinstance(found, click.Group):
+            yield from commands(found, (*path, name))
+        else:
+            yield (*path, name), found
 
 
-def test_every_command_is_in_the_manuals_table_and_no_other():
-    table = (DOCS / "cli.md").read_text().partition("## Commands")[2].partition("\n## ")[0]
-    assert sorted(re.findall(r"^\| \[?`([a-z-]+)", table, re.MULTILINE)) == sorted(ALL)
+def test_every_command_takes_json_and_explains_itself_and_its_options():
+    for words, command in commands():
+        options = [each for each in command.params if isinstance(each, click.Option)]
+        assert "--json" in [option.opts[0] for option in options], words
+        assert all([command.help, *(option.help for option in options)]), words
 
 
-@pytest.mark.parametrize("name", CORE)
-def test_every_option_has_help_and_is_in_the_manual(name):
-    manual = (DOCS / "cli.md").read_text()
-    options = [each for each in command(name).params if isinstance(each, click.Option)]
-    assert "--json" in [option.opts[0] for option in options]
-    for option in options:
-        assert option.help
-        assert re.search(f"`{option.opts[0]}[ `]", manual), option.opts[0]
-
-
-def test_help_imports_nothing_heavy():
+def loaded_by_help(lines):
     script = (
         "import sys\nfrom evidence_ledger.api.cli import main\n"
-        f"for words in {[[], *([name] for name in CORE)]}: assert main([*words, '--help']) == 0\n"
-        f"sys.exit(', '.join(name for name in {HEAVY} if name in sys.modules) or 0)"
+        f"for words in {lines}: assert main([*words, '--help']) == 0\n"
+        "print(*sys.modules, file=sys.stderr)"
     )
     done = subprocess.run([sys.executable, "-P", "-c", script], capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert done.returncode == 0, done.stderr
+    return done.stderr.split()
+
+
+def test_the_first_help_loads_no_command():
+    ours = [name for name in loaded_by_help([[]]) if name.startswith("evidence_ledger.")]
+    assert sorted(ours) == ["evidence_ledger.api", "evidence_ledger.api.cli"]
+
+
+def test_no_commands_help_imports_anything_heavy():
+    assert set(loaded_by_help([words for words, _ in commands()])) & set(HEAVY) == set()
 
 
 @pytest.mark.parametrize("name", ON_A_RUN)

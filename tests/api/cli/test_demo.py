@@ -8,7 +8,7 @@ import tempfile
 import pytest
 
 from evidence_ledger import Ledger
-from evidence_ledger.api.cli import demo_scenario, demo_server
+from evidence_ledger.api.cli import demo_story
 from evidence_ledger.records.errors import Unavailable
 from tests.servers import PATIENCE
 
@@ -68,7 +68,7 @@ def test_the_demo_gives_one_json_value_and_leaves_nothing_behind(cli, scratch):
 
 
 def test_a_terminated_demo_stops_its_server_and_clears_up(cli, children, scratch, monkeypatch):
-    monkeypatch.setattr(demo_scenario, "play", lambda *_: signal.raise_signal(signal.SIGTERM))
+    monkeypatch.setattr(demo_story, "_evaluate", lambda *_: signal.raise_signal(signal.SIGTERM))
     cli("demo", code=130)
     assert [child.returncode for child in children] == [0]
     assert list(scratch.iterdir()) == []
@@ -77,7 +77,7 @@ def test_a_terminated_demo_stops_its_server_and_clears_up(cli, children, scratch
 def test_the_server_does_not_outlive_a_parent_that_is_killed(ledger, tmp_path):
     script = (
         "import functools, os, subprocess, sys\n"
-        "from evidence_ledger.api.cli.demo_server import serving\n"
+        "from evidence_ledger.api.cli.demo_story import serving\n"
         "subprocess.Popen = functools.partial(subprocess.Popen, pass_fds=[int(sys.argv[2])])\n"
         "with serving(sys.argv[1]): os.kill(os.getpid(), 9)"
     )
@@ -91,5 +91,5 @@ def test_the_server_does_not_outlive_a_parent_that_is_killed(ledger, tmp_path):
 
 
 def test_a_server_that_cannot_start_says_why(tmp_path):
-    with pytest.raises(Unavailable, match="no ledger"), demo_server.serving(tmp_path):
+    with pytest.raises(Unavailable, match="no ledger"), demo_story.serving(tmp_path):
         pass

@@ -11,7 +11,7 @@ from tests.servers import running
 
 INPUT = {"z": 1.0, "a": [10**20, 1e21, "é\u2028"]}
 CASES = [{"id": n, "input": [n, INPUT], "reference": "deny", "group": n // 2} for n in range(6)]
-VARYING = r"\bt?[0-9a-f]{16,}\b|\blocal\b|\d{4}-\d\d-\d\d(T[\d:.]+Z)?"
+VARYING = r"\bt?[0-9a-f]{16,}\b|\blocal\b|\d{4}-\d\d-\d\d(T[\d:.]+Z| [\d:]+ UTC)?"
 
 
 @pytest.fixture(scope="module")

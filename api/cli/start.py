@@ -1,33 +1,78 @@
-"""`init`, `starter` and `check`: what comes before a plan."""
+"""The first commands that anyone runs: `demo`, `init`, `starter` and `check`."""
 
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TypedDict
 
 import click
 
-from evidence_ledger.records.strict_json import JsonObject
+from evidence_ledger.records.suites import Suite
 
-from .file_options import file_options
-from .options import Place, json_option
-from .output import note, say, say_json, table
-from .wording import advise, clipped, counted, percent, tally
+from ..render.wording import clipped, counted, percent, tally
+from .options import PATH, Place, file_options, json_option
+from .output import advise, note, say, say_json, table
 
-if TYPE_CHECKING:
-    from evidence_ledger.records.suites import Suite
-    from evidence_ledger.records.views import Identity
-
-_PATH = click.Path(path_type=Path)
+MADE = "Made a ledger in {}. Give auditors its public key (vkey) now, by another channel:"
+PLAN_NAMES = ("--run", "NAME", "--candidate", "LABEL")
+"""What advice to run `plan` leaves for the reader to fill in."""
 _LABELS_SHOWN = 30
-_MADE = "Made a ledger in {}. Give auditors its public key (vkey) now, by another channel:"
+
+
+class _Summary(TypedDict):
+    """What `check` says of a suite. Each mapping counts cases."""
+
+    name: str
+    version: str
+    protocol: str
+    cases: int
+    labels: dict[str, int] | None
+    """None if no case has a label as its reference."""
+    groups: int
+    ungrouped_cases: int
+    splits: dict[str, int]
+    held_out: list[str]
+    tags: dict[str, int]
+    tracks: dict[str, int]
+    repeated_inputs: int
+    """The cases whose input an earlier case has too."""
 
 
 @click.command()
-@click.argument("folder", metavar="DIR", type=_PATH)
-@click.option("--origin", metavar="NAME", help="Its name in checkpoints. [default: a random one]")
+@click.option("--keep", type=PATH, metavar="DIR", help="Leave its files in this new folder.")
+@click.option("--serve", is_flag=True, help="Open the web interface on sample runs instead.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    metavar="N",
+    help="With --serve: the port to listen on. [default: a free one]",
+)
+@click.option("--no-browser", is_flag=True, help="With --serve: only print the sign-in link.")
+@json_option
+def demo(keep: Path | None, serve: bool, port: int | None, no_browser: bool, as_json: bool) -> int:
+    """Take a run from plan to audit, through a real server on this machine.
+
+    The responses are scripted: no model is called, and nothing leaves the machine. It works in a
+    temporary folder, and touches no ledger of yours.
+    """
+    from . import demo_story
+
+    if not serve and (port is not None or no_browser):
+        raise click.UsageError("--port and --no-browser go with --serve.")
+    with demo_story.workplace(keep) as folder:
+        if not serve:
+            return demo_story.tell(folder, kept=bool(keep), as_json=as_json)
+        from .demo_site import exhibit
+
+        exhibit(folder, port or 0, browser=not no_browser, as_json=as_json)
+        return 0
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=PATH)
+@click.option("--origin", metavar="NAME", help="The ledger's name. [default: a random one]")
 @click.option(
     "--succeeds",
-    type=_PATH,
+    type=PATH,
     metavar="OLD",
     help="The folder of a ledger that this one follows, after a lost key or a stale restore.",
 )
@@ -44,20 +89,14 @@ def init(folder: Path, origin: str | None, succeeds: Path | None, as_json: bool)
     if as_json:
         say_json(identity)
         return
-    note(_MADE.format(folder))
+    note(MADE.format(folder))
     say(identity["vkey"])
-    place = Place(folder, None, None)
-    advise("Next, freeze a plan", place, "plan", "SUITE", "--run", "NAME", "--candidate", "LABEL")
+    advise("Next, freeze a plan", Place(folder), "plan", "SUITE", *PLAN_NAMES)
     advise("For a suite to try", None, "starter", "my-suite")
 
 
-def show_identity(folder: Path, identity: "Identity") -> None:
-    say(_MADE.format(folder))
-    say(f"  {identity['vkey']}")
-
-
 @click.command()
-@click.argument("folder", metavar="DIR", type=_PATH)
+@click.argument("folder", metavar="DIR", type=PATH)
 @json_option
 def starter(folder: Path, as_json: bool) -> None:
     """Write the starter suite into DIR, which must be new or empty.
@@ -73,14 +112,14 @@ def starter(folder: Path, as_json: bool) -> None:
     if as_json:
         say_json({"folder": str(folder), **summary})
         return
-    say(f"Wrote {counted(summary['cases'], 'case')} to {folder}: {tally(summary['labels'])}.")
+    say(f"Wrote {summary['cases']} cases to {folder}: {tally(summary['labels'] or {})}.")
     say("They are synthetic, model-labelled development material.")
     say("cases.jsonl holds the references, so keep the folder away from the candidate.")
     advise("Next, check it", None, "check", folder)
 
 
 @click.command()
-@click.argument("folder", metavar="SUITE", type=_PATH)
+@click.argument("folder", metavar="SUITE", type=PATH)
 @file_options
 @json_option
 def check(folder: Path, columns: dict[str, str], encoding: str | None, as_json: bool) -> None:
@@ -99,11 +138,11 @@ def check(folder: Path, columns: dict[str, str], encoding: str | None, as_json: 
     _show_summary(summary)
     again = [word for pair in columns.items() for word in ("--column", "=".join(pair))]
     again += ["--encoding", encoding] if encoding else []
-    named = ["--run", "NAME", "--candidate", "LABEL", "--ledger", "DIR", "--init"]
-    advise("Next, freeze a plan", None, "plan", folder, *again, *named)
+    again += [*PLAN_NAMES, "--ledger", "DIR", "--init"]
+    advise("Next, freeze a plan", None, "plan", folder, *again)
 
 
-def _summary(suite: "Suite") -> JsonObject:
+def _summary(suite: Suite) -> _Summary:
     definition, cases = suite.definition, suite.cases
     labels = definition.manifest.get("labels") or []
     references = Counter(case.reference for case in cases if isinstance(case.reference, str))
@@ -124,7 +163,7 @@ def _summary(suite: "Suite") -> JsonObject:
     }
 
 
-def _show_summary(summary: JsonObject) -> None:
+def _show_summary(summary: _Summary) -> None:
     cases = summary["cases"]
     say(
         f"Suite {summary['name']}, version {summary['version']}, protocol {summary['protocol']}: "
@@ -150,9 +189,9 @@ def _show_summary(summary: JsonObject) -> None:
     if summary["held_out"]:
         splits += f" (held out: {clipped(', '.join(summary['held_out']))})"
     say(f"Splits: {splits}")
-    for title in ("tags", "tracks"):
-        if summary[title]:
-            say(f"{title.capitalize()}: {tally(summary[title])}")
+    for title, counts in (("Tags", summary["tags"]), ("Tracks", summary["tracks"])):
+        if counts:
+            say(f"{title}: {tally(counts)}")
     if repeated := summary["repeated_inputs"]:
         say(
             f"{counted(repeated, 'case has', 'cases have')} the same input as an earlier one. "

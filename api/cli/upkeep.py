@@ -1,25 +1,18 @@
-"""`backup` and `restore`."""
+"""The commands that look after a ledger's own folder: `backup`, `restore` and `rebuild`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
-from .options import Place, json_option, place_options
-from .output import note, say, say_json
-from .wording import advise, command, counted
-
-if TYPE_CHECKING:
-    from evidence_ledger.service.backups import Restored
-
-_PATH = click.Path(path_type=Path)
+from ..render.wording import counted
+from .options import PATH, Place, ledger_options
+from .output import advise, command, note, say, say_json
 
 
 @click.command()
-@click.argument("destination", type=_PATH, metavar="DEST")
+@click.argument("destination", type=PATH, metavar="DEST")
 @click.option("--without-key", is_flag=True, help="Leave the signing key out.")
-@place_options
-@json_option
+@ledger_options
 def backup(destination: Path, without_key: bool, place: Place, as_json: bool) -> None:
     """Copy a ledger to the new folder DEST, while it is in use.
 
@@ -42,17 +35,16 @@ def backup(destination: Path, without_key: bool, place: Place, as_json: bool) ->
 
 
 @click.command()
-@click.argument("source", type=_PATH, metavar="BACKUP")
+@click.argument("source", type=PATH, metavar="BACKUP")
 @click.option(
     "--checkpoint",
     "checkpoints",
-    type=_PATH,
+    type=PATH,
     multiple=True,
     metavar="FILE",
     help="The newest checkpoint kept elsewhere, if the ledger's folder was lost. Repeatable.",
 )
-@place_options
-@json_option
+@ledger_options
 def restore(source: Path, checkpoints: tuple[Path, ...], place: Place, as_json: bool) -> None:
     """Bring the ledger in --ledger DIR back from BACKUP, which may also be a mirror.
 
@@ -67,24 +59,14 @@ def restore(source: Path, checkpoints: tuple[Path, ...], place: Place, as_json: 
     where = place.local()
     done = backups.restore(source, where, [Anchor(str(p), read_note(p)) for p in checkpoints])
     if as_json:
-        say_json(
-            {
-                "folder": str(where),
-                "vkey": done.vkey,
-                "events": done.events,
-                "signed_events": done.signed_events,
-                "can_sign": done.has_key and not done.is_behind,
-                "set_aside": str(done.set_aside) if done.set_aside else None,
-            }
-        )
+        facts = {"vkey": done.vkey, "events": done.events, "signed_events": done.signed_events}
+        can_sign = done.has_key and not done.is_behind
+        aside = str(done.set_aside) if done.set_aside else None
+        say_json({"folder": str(where), **facts, "can_sign": can_sign, "set_aside": aside})
     else:
         say(f"Restored {counted(done.events, 'event')} to {where}.")
         if done.set_aside:
             say(f"What was there is now in {done.set_aside}.")
-    _advise(done, where, place)
-
-
-def _advise(done: "Restored", where: Path, place: Place) -> None:
     successor = command(None, "init", "NEW", "--succeeds", where)
     if done.is_behind:
         note(
@@ -101,3 +83,22 @@ def _advise(done: "Restored", where: Path, place: Place) -> None:
             "No later checkpoint was at hand. If the ledger signed one after this backup, the "
             "next write will fork its log: first restore again, with --checkpoint FILE."
         )
+
+
+@click.command()
+@ledger_options
+def rebuild(place: Place, as_json: bool) -> None:
+    """Make the tables of runs and trials (the projections) again from the events and blobs.
+
+    It also restores the triggers that guard the log. No event changes. It needs the ledger's own
+    folder, and refuses a log whose chain is broken.
+    """
+    from evidence_ledger.service.ledger import Ledger
+
+    with Ledger(place.local(), _repairing=True) as ledger:
+        rebuilt = ledger.rebuild()
+    if as_json:
+        say_json(rebuilt)
+        return
+    say(f"Rebuilt {counted(rebuilt['runs'], 'run')} from {counted(rebuilt['events'], 'event')}.")
+    advise("Next, check the whole ledger", place, "verify")

@@ -1,29 +1,25 @@
-"""The commands that move a run on, or add to its record."""
+"""The commands that end a run's collection or the run itself, and that add to its record."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from evidence_ledger.records.errors import InvalidInput, quoted
+from evidence_ledger.records.interface import Connection
 
-from ..client.connection import Connection
 from ..render.wording import accounted
-from .options import Place, json_option, place_options
-from .output import note, say, say_json
-from .wording import advise, counted
+from .options import PATH, Place, ledger_options
+from .output import advise, note, say, say_json
 
-if TYPE_CHECKING:
-    from evidence_ledger.records.views import RunView
-
-_reason = click.option("--reason", required=True, metavar="TEXT", help="Why. It is kept for good.")
+_reason = click.option(
+    "--reason", required=True, metavar="TEXT", help="The reason, for the record."
+)
 _by = click.option("--by", metavar="NAME", help="Who decided this.")
 
 
 @click.command()
 @click.argument("run")
-@place_options
-@json_option
+@ledger_options
 def seal(run: str, place: Place, as_json: bool) -> None:
     """End the collection of RUN, for good.
 
@@ -41,8 +37,7 @@ def seal(run: str, place: Place, as_json: bool) -> None:
 
 @click.command()
 @click.argument("run")
-@place_options
-@json_option
+@ledger_options
 def close(run: str, place: Place, as_json: bool) -> None:
     """Mark the scored run RUN as final.
 
@@ -61,13 +56,11 @@ def close(run: str, place: Place, as_json: bool) -> None:
 @click.argument("run")
 @_reason
 @_by
-@place_options
-@json_option
+@ledger_options
 def abandon(run: str, reason: str, by: str | None, place: Place, as_json: bool) -> None:
     """Give up RUN, which is open or sealed.
 
-    It stays in the ledger, and what it had come to is shown beside every run that shares a case
-    with it.
+    It stays in the ledger, and its figures so far are shown beside every run that shares a case.
     """
     with place.open() as ledger:
         view = ledger.abandon(run, reason, by=by)
@@ -82,8 +75,7 @@ def abandon(run: str, reason: str, by: str | None, place: Place, as_json: bool) 
 @click.argument("run")
 @_reason
 @_by
-@place_options
-@json_option
+@ledger_options
 def retract(run: str, reason: str, by: str | None, place: Place, as_json: bool) -> None:
     """Mark the scored or closed run RUN as withdrawn, as when a reference proves wrong.
 
@@ -101,18 +93,12 @@ def retract(run: str, reason: str, by: str | None, place: Place, as_json: bool) 
 @click.command()
 @click.argument("run")
 @click.option("--text", metavar="TEXT", help="The judgment, in words.")
+@click.option("--file", type=PATH, metavar="FILE", help="The judgment, as a JSON object.")
 @click.option(
-    "--file",
-    type=click.Path(path_type=Path),
-    metavar="FILE",
-    help="Or a JSON object that holds it.",
-)
-@click.option(
-    "--kind", default="note", metavar="WORD", show_default=True, help="What sort of judgment it is."
+    "--kind", default="note", metavar="WORD", show_default=True, help="The sort of judgment."
 )
 @click.option("--trial", metavar="ID", help="The trial that it concerns. [default: the whole run]")
-@place_options
-@json_option
+@ledger_options
 def annotate(
     run: str,
     text: str | None,
@@ -155,16 +141,15 @@ def annotate(
     type=click.Choice(["right", "wrong", "unclear"]),
     help="Whether the response's explanation holds.",
 )
-@click.option("--note", "remark", metavar="TEXT", help="Why. It is kept with the verdict.")
-@place_options
-@json_option
+@click.option("--note", "remark", metavar="TEXT", help="The reason for the verdict.")
+@ledger_options
 def judge(
     run: str, trial: str, verdict: str, remark: str | None, place: Place, as_json: bool
 ) -> None:
     """Record whether the explanation in one trial of RUN is right, until the run is closed.
 
-    That is a third claim, and changes neither validity nor agreement. Every verdict is kept, and
-    each token's latest one counts.
+    The verdict changes neither the response's validity nor its agreement. Every verdict is kept,
+    and each token's latest one counts.
     """
     content = {"verdict": verdict} | ({"note": remark} if remark else {})
     with place.open() as ledger:
@@ -184,8 +169,7 @@ def judge(
 @click.option("--role", metavar="ROLE", help="Erase only this part, such as response or reply.")
 @_reason
 @_by
-@place_options
-@json_option
+@ledger_options
 def redact(
     run: str,
     trial: str | None,
@@ -197,7 +181,7 @@ def redact(
     place: Place,
     as_json: bool,
 ) -> None:
-    """Erase a response, an attachment or the inputs of RUN. This cannot be undone.
+    """Erase a response, an attachment or the inputs of RUN, for good.
 
     The run must be scored, closed or abandoned. Events, findings and figures stay, and the report
     lists the redaction. Bundles, backups and folders written earlier still hold the bytes.
@@ -210,10 +194,7 @@ def redact(
         recorded = ledger.redact(
             run, reason, by=by, trial=trial, event=event, inputs=inputs, role=role
         )
-        if not inputs:
-            _warn_of_copies(ledger, run)
-        elif others := _on_other_versions(ledger, run):
-            note(f"Other versions of the suite keep their own inputs. Runs: {', '.join(others)}.")
+        _warn_of_copies(ledger, run, inputs)
     if as_json:
         say_json(recorded)
         return
@@ -225,41 +206,17 @@ def redact(
     advise("Next, write a bundle without it", place, "export", f"{run}-redacted.zip")
 
 
-def _warn_of_copies(ledger: Connection, run: str) -> None:
-    if others := [view["run"] for view in _family(ledger, run) if view["run"] != run]:
+def _warn_of_copies(ledger: Connection, run: str, inputs: bool) -> None:
+    """Name the related runs that may still hold what was erased from this one."""
+    own = first = ledger.run(run)
+    while source := first["plan"]["derived_from"]:
+        first = ledger.run(source)
+    family = [first, *map(ledger.run, first["context"]["derived_runs"])]
+    if inputs:
+        if others := [view["run"] for view in family if view["suite"]["id"] != own["suite"]["id"]]:
+            note(f"Other versions of the suite keep their own inputs. Runs: {', '.join(others)}.")
+    elif others := [view["run"] for view in family if view["run"] != run]:
         note(
             f"Warning: rescoring copied this run's responses, so {', '.join(others)} may hold the "
             "same bytes. Find the case with trials --case, and redact it there too."
         )
-
-
-def _on_other_versions(ledger: Connection, run: str) -> list[str]:
-    own = ledger.run(run)["suite"]["id"]
-    return [view["run"] for view in _family(ledger, run) if view["suite"]["id"] != own]
-
-
-def _family(ledger: Connection, run: str) -> list["RunView"]:
-    """The run that first received the responses, and all that were derived from it."""
-    first = ledger.run(run)
-    while source := first["plan"]["derived_from"]:
-        first = ledger.run(source)
-    return [first, *map(ledger.run, first["context"]["derived_runs"])]
-
-
-@click.command()
-@place_options
-@json_option
-def rebuild(place: Place, as_json: bool) -> None:
-    """Make the projections again from the events and blobs, and restore the log's triggers.
-
-    No event changes. It needs the ledger's own folder, and refuses a log whose chain is broken.
-    """
-    from evidence_ledger.service.ledger import Ledger
-
-    with Ledger(place.local(), _repairing=True) as ledger:
-        rebuilt = ledger.rebuild()
-    if as_json:
-        say_json(rebuilt)
-        return
-    say(f"Rebuilt {counted(rebuilt['runs'], 'run')} from {counted(rebuilt['events'], 'event')}.")
-    advise("Next, check the whole ledger", place, "verify")

@@ -1,0 +1,239 @@
+"""The commands for an auditor: `checkpoint`, `export`, `verify` and `mirror`.
+
+`verify BUNDLE` also runs on Windows, so nothing that needs POSIX is imported at the top.
+"""
+
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..files.new_files import new_file
+from ..render.wording import counted
+from .options import PATH, Command, Place, ledger_options
+from .output import advise, say, say_all, say_document, say_json, show
+
+
+def _key_option(required: bool = False) -> Callable[[Command], Command]:
+    return click.option(
+        "--key",
+        metavar="VKEY",
+        envvar="EVIDENCE_LEDGER_KEY",
+        required=required,
+        callback=lambda _context, _option, given: given and given.strip(),
+        help="The ledger's public key, from a source that you trust. [env: EVIDENCE_LEDGER_KEY]",
+    )
+
+
+@click.command()
+@click.option("--output", type=PATH, metavar="FILE", help="Save it in this new file.")
+@click.option(
+    "--timestamp-url",
+    metavar="URL",
+    help="Have this RFC 3161 authority stamp it, and save the reply as FILE.tsr.",
+)
+@click.option(
+    "--tsa-cert",
+    type=PATH,
+    metavar="CERT",
+    help="Keep the timestamp only if this certificate vouches for its authority.",
+)
+@_key_option()
+@ledger_options
+def checkpoint(
+    output: Path | None,
+    timestamp_url: str | None,
+    tsa_cert: Path | None,
+    key: str | None,
+    place: Place,
+    as_json: bool,
+) -> None:
+    """Print the signed checkpoint, which commits the ledger to every event so far.
+
+    It holds nothing secret. Give it to someone else: whatever the ledger shows later must
+    extend it.
+    """
+    from evidence_ledger.chain.checkpoints import Checkpoint
+    from evidence_ledger.chain.notes import VerifierKey, encode_base64
+    from evidence_ledger.records.events import timestamp
+
+    from ..files.anchor_files import timestamp_path
+
+    if timestamp_url is not None and output is None:
+        raise click.UsageError("--timestamp-url needs --output FILE, to save FILE and FILE.tsr.")
+    if tsa_cert is not None and timestamp_url is None:
+        raise click.UsageError("--tsa-cert needs --timestamp-url.")
+    with place.open() as ledger:
+        vkey = key or ledger.identity()["vkey"]
+        signed = ledger.checkpoint()
+    head = Checkpoint.verified(signed, VerifierKey.parse(vkey))
+    stamped = None
+    with ExitStack() as files:
+        if output is not None:
+            files.enter_context(new_file(output)).write(signed.encode())
+        if output is not None and timestamp_url is not None:
+            from ..files import timestamps
+
+            trusted = timestamps.read_certificates(tsa_cert) if tsa_cert else None
+            stamp = files.enter_context(new_file(timestamp_path(output)))
+            reply, time = timestamps.request(timestamp_url, signed.encode(), trusted)
+            stamp.write(reply)
+            stamped = timestamp(time)
+    if as_json:
+        tree = {"origin": head.origin, "size": head.size, "root": encode_base64(head.root)}
+        saved = {"file": str(output) if output else None, "timestamp": stamped}
+        say_json({"checkpoint": signed, **tree, "vkey": vkey, **saved})
+    elif output is None and sys.stdout.isatty():
+        say_all(signed.removesuffix("\n").split("\n"))
+    elif output is None:
+        say_document([signed])
+    else:
+        say(f"Wrote {output}: a checkpoint of {counted(head.size, 'event')}.")
+        if stamped:
+            say(f"Wrote {timestamp_path(output)}: timestamped {stamped}.")
+
+
+@click.command()
+@click.argument("file", type=PATH, metavar="FILE.zip")
+@click.option("--run", metavar="NAME", help="Include only the blobs of this run and its suite.")
+@click.option("--no-blobs", is_flag=True, help="Include no blobs: only the public log.")
+@ledger_options
+def export(file: Path, run: str | None, no_blobs: bool, place: Place, as_json: bool) -> None:
+    """Write a bundle for an auditor: every event, with the stored contents (blobs) chosen.
+
+    By default it has all blobs. They hold references and responses, so give a bundle with blobs
+    to no collector or reviewer.
+    """
+    from evidence_ledger.audit.bundle import Bundle
+    from evidence_ledger.chain.checkpoints import Checkpoint
+
+    if run is not None and no_blobs:
+        raise click.UsageError("Choose one of --run and --no-blobs.")
+    with place.open() as ledger, new_file(file) as output:
+        vkey = ledger.identity()["vkey"]
+        ledger.export(output, run=run, blobs=not no_blobs)
+    with Bundle(file) as bundle:
+        size = Checkpoint.unverified(bundle.note).size
+    if as_json:
+        say_json({"file": str(file), "events": size, "vkey": vkey})
+        return
+    which = "no blobs" if no_blobs else "all blobs" if run is None else f"the blobs of run {run}"
+    say(f"Wrote {file}: {counted(size, 'event')}, with {which}.")
+    advise("Check it anywhere", None, "verify", file, "--key", vkey)
+
+
+@click.command()
+@click.argument("bundle", type=PATH, required=False)
+@_key_option()
+@click.option(
+    "--checkpoint",
+    "checkpoints",
+    type=PATH,
+    multiple=True,
+    metavar="FILE",
+    help="An earlier checkpoint that the log must extend. Repeatable.",
+)
+@click.option(
+    "--tsa-cert",
+    type=PATH,
+    metavar="CERT",
+    help="Check each checkpoint's FILE.tsr against this certificate: the authority's, or its root.",
+)
+@click.option(
+    "--receipts",
+    type=PATH,
+    multiple=True,
+    metavar="FILE",
+    help="Receipts that the log must still hold. Repeatable.",
+)
+@ledger_options
+def verify(
+    bundle: Path | None,
+    key: str | None,
+    checkpoints: tuple[Path, ...],
+    tsa_cert: Path | None,
+    receipts: tuple[Path, ...],
+    place: Place,
+    as_json: bool,
+) -> int:
+    """Check a BUNDLE, or else the ledger, by replaying its events and recomputing its reports.
+
+    Exits 0 only when all was checked, 2 for a failure, and 3 when nothing wrong was found
+    but something could not be checked: no --key, absent blobs, or a later version.
+    """
+    from evidence_ledger.audit.verify import verify_bundle
+
+    from ..files.anchor_files import read_anchors, read_receipts
+    from ..render import verification
+
+    if tsa_cert is not None and not checkpoints:
+        raise click.UsageError("--tsa-cert needs a --checkpoint FILE, with FILE.tsr beside it.")
+    if bundle is not None and bundle.is_dir():
+        raise click.UsageError(f"{bundle} is a folder. For a ledger, give --ledger {bundle}.")
+    given: dict[str, Any] = {
+        "key": key,
+        "checkpoints": read_anchors(checkpoints, tsa_cert),
+        "receipts": read_receipts(receipts) if receipts else None,
+    }
+    if bundle is not None:
+        verdict = verify_bundle(bundle, **given)
+    elif place.folder is not None:
+        from evidence_ledger.service.auditing import verify_ledger
+
+        verdict = verify_ledger(place.folder, **given)
+    elif place.url is not None:
+        with place.open() as ledger, tempfile.TemporaryDirectory() as scratch:
+            with (fetched := Path(scratch, "bundle.zip")).open("w+b") as file:
+                ledger.export(file)
+            verdict = verify_bundle(fetched, **given)
+    else:
+        raise click.UsageError("Name a bundle, or a ledger with --ledger DIR or --url.")
+    if as_json:
+        say_json(verdict.as_json())
+    else:
+        show(verification.of(verdict))
+    return verdict.exit_code
+
+
+@click.command()
+@click.argument("directory", type=PATH, metavar="DIR")
+@_key_option(required=True)
+@ledger_options
+def mirror(directory: Path, key: str, place: Place, as_json: bool) -> None:
+    """Keep your own copy, in DIR, of the ledger at --url.
+
+    It needs an auditor's token, and fetches only what is new. The copy is a ledger folder without
+    the key, on which verify, report and export work. On a fork, a rollback or a broken rule it
+    exits 2, leaves the copy as it was, and keeps the proof in DIR/proofs.
+    """
+    from evidence_ledger.service import mirroring
+
+    if place.url is None and place.folder is None:
+        raise click.UsageError("Name the ledger to copy, with --url and --token.")
+    with place.open() as ledger:
+        done = mirroring.mirror(directory, key, ledger.export)
+    if as_json:
+        counts = {"events": done.events, "new_events": done.new_events}
+        kept = {"redacted_but_held": done.redacted_but_held, "proofs": list(map(str, done.proofs))}
+        say_json({"folder": str(directory), "vkey": key, **counts, **kept})
+        return
+    new = f"Copied {counted(done.new_events, 'new event')}" if done.new_events else "Nothing new"
+    say(f"{new}. {directory} holds {counted(done.events, 'event')}.")
+    for each in done.redacted_but_held:
+        say(
+            f"Event {each['seq']} redacts the {each['role']} of event {each['event']}, in run "
+            f"{each['run']}. This copy still holds it.",
+            "yellow",
+        )
+    if done.redacted_but_held:
+        advise(
+            "For a copy without what was redacted", Place(directory), "mirror", "NEW", "--key", key
+        )
+    for path in done.proofs:
+        say(f"An earlier offer was refused: see {path}", "yellow")
+    if done.new_events:
+        advise("See run by run what holds", Place(directory), "verify", "--key", key)

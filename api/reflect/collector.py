@@ -1,1 +1,0 @@
-from .benchmark import collect as collect  # SHIM

@@ -1,1 +1,0 @@
-from .arms import Choice as Choice  # SHIM
