@@ -1,4 +1,4 @@
-"""Holding Python callers to the annotations, so that a wrong type never reaches an event."""
+"""Checking a Python caller's arguments, so that a wrong type or value never reaches an event."""
 
 import functools
 import inspect
@@ -13,7 +13,7 @@ from ..records.errors import InvalidInput, quoted
 Class = TypeVar("Class", bound=type)
 Code = TypeVar("Code", bound=StrEnum)
 _Check = Callable[[Any], str | None]
-"""Value → None, or the rest of a message that starts with the argument's name."""
+"""Gives None for a good value, or else the part of a message that follows the argument's name."""
 
 _LOOSER: dict[type, tuple[type, ...]] = {float: (int, float)}
 
@@ -30,6 +30,7 @@ def checked(cls: Class) -> Class:
 
 
 def code(kind: type[Code], name: str, value: str) -> Code:
+    """The member of an enum that the argument `name` spells."""
     try:
         return kind(value)
     except ValueError:
@@ -61,9 +62,10 @@ def _guarded(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _options(hint: Any) -> list[tuple[Any, _Check | None]]:
+    """Each class that a hint allows, with the check of its parts if it has any."""
     is_union = typing.get_origin(hint) in (types.UnionType, typing.Union)
     return [
-        (typing.get_origin(each) or each, _check_parts(each))
+        (dict if typing.is_typeddict(each) else typing.get_origin(each) or each, _check_parts(each))
         for each in (typing.get_args(hint) if is_union else (hint,))
     ]
 

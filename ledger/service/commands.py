@@ -15,7 +15,7 @@ from ..runs import collection, context, lifecycle, permissions
 from ..runs.contents import Contents
 from ..runs.planning import stored_form
 from ..store.contract import damaged
-from . import arguments, views
+from . import arguments, showing
 from .transaction import Snapshot, Transaction
 
 LONGEST_TOKEN_LIFE = 100 * 365 * 24 * 3600
@@ -153,7 +153,7 @@ def create_token(
     secret = "elt_" + transaction.random(32).hex()
     transaction.record(permissions.grant(transaction.state, token_id, role, run, expires))
     transaction.log.add_secret(_digest(secret), token_id)
-    return {**views.of_grant(Grant(token_id, role, run, expires)), "token": secret}
+    return {**showing.of_grant(Grant(token_id, role, run, expires)), "token": secret}
 
 
 def grant_of(snapshot: Snapshot, secret: str, action: Action, run: str | None, now: str) -> Grant:

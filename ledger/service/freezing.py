@@ -8,11 +8,9 @@ from tempfile import SpooledTemporaryFile
 
 from ..chain import blobs
 from ..protocols import registry, suite_checks
-from ..protocols.contract import Protocol
-from ..records import limits, strict_json
-from ..records.errors import Fault, InvalidInput, quoted
+from ..records import limits
+from ..records.errors import InvalidInput
 from ..records.runs import RegisteredSuite, Run
-from ..records.strict_json import JsonObject
 from ..records.suites import Suite
 from ..runs import contents, planning
 from ..runs.planning import Proposal
@@ -75,8 +73,12 @@ def plan(
     proposal = replace(proposal, terms=terms)
     planning.check(proposal, suite.definition, protocol)
     planning.require_unused(snapshot.state, proposal.run)
-    if faults := list(islice(_unfit_cases(snapshot, suite, protocol, terms), _SHOWN_FAULTS)):
-        raise InvalidInput("invalid_plan", "The intake rule does not fit the cases.", faults)
+    if suite.definition and not suite.redacted_through:
+        inputs = blobs.lines(snapshot.log, snapshot.event(suite.seq).blobs["inputs"])
+        both = zip(snapshot.cases(suite), inputs, strict=True)
+        unfit = planning.unfit_cases(protocol, suite.definition, terms.get("intake"), both)
+        if faults := list(islice(unfit, _SHOWN_FAULTS)):
+            raise InvalidInput("invalid_plan", "The intake rule does not fit the cases.", faults)
     if fault := attachment_fault(attachments, ("plan", "trials")):
         raise InvalidInput("invalid_plan", fault)
     parts.update((role, blobs.split([content])) for role, content in attachments.items())
@@ -94,18 +96,3 @@ def plan(
         return transaction.run(proposal.run)
 
     return command
-
-
-def _unfit_cases(
-    snapshot: Snapshot, suite: RegisteredSuite, protocol: Protocol, terms: JsonObject
-) -> Iterator[Fault]:
-    """The cases whose inputs lack what a plan's own rule asks for, which would void a response."""
-    own = suite.definition
-    if own is None or suite.redacted_through or terms.get("intake") == own.manifest.get("intake"):
-        return
-    definition = own.with_intake(terms["intake"])
-    if protocol.judge(definition).needs_input:
-        inputs = blobs.lines(snapshot.log, snapshot.event(suite.seq).blobs["inputs"])
-        for case, line in zip(snapshot.cases(suite), inputs, strict=True):
-            for message in protocol.check_case(definition, case, strict_json.loads(line)):
-                yield Fault(f"case {quoted(case.id)}", message)

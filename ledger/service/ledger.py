@@ -24,10 +24,10 @@ from . import (
     freezing,
     history,
     opening,
-    results,
+    reporting,
     scoring,
+    showing,
     submissions,
-    views,
 )
 from .transaction import Environment, Transaction
 from .writer import Job, Signed, Writer
@@ -80,7 +80,7 @@ class Ledger(Connection):
     def register(self, suite: Suite) -> shown.SuiteView:
         with StorageErrors():
             command = freezing.registration(suite)
-        return views.of_suite(self._write(command))
+        return showing.of_suite(self._write(command))
 
     def plan(
         self,
@@ -124,7 +124,9 @@ class Ledger(Connection):
         with self._read() as snapshot:
             found = snapshot.run(run)
             with_cases = self._may(Action.OPERATE)
-            return views.trials(snapshot, found, after or "", limit, state, self._now(), with_cases)
+            return showing.trials(
+                snapshot, found, after or "", limit, state, self._now(), with_cases
+            )
 
     def start_attempt(
         self,
@@ -246,7 +248,7 @@ class Ledger(Connection):
         self, *, after: int | None = None, limit: int = limits.PAGE_DEFAULT
     ) -> shown.SuitePage:
         with self._read() as snapshot:
-            return views.suites(snapshot, after or 0, limit)
+            return showing.suites(snapshot, after or 0, limit)
 
     def runs(
         self,
@@ -261,19 +263,19 @@ class Ledger(Connection):
         wanted = {"state": state, "protocol": protocol, "suite": suite, "candidate": candidate}
         wanted["run"] = self._grant.run if self._grant else None
         with self._read() as snapshot:
-            return views.runs(snapshot, wanted, after or 0, limit, self._may(Action.READ))
+            return showing.runs(snapshot, wanted, after or 0, limit, self._may(Action.READ))
 
     def run(self, run: str) -> shown.RunView:
         with self._read() as snapshot:
             found = snapshot.run(run)
-            view = views.of_run(snapshot, found, self._may(Action.READ))
+            view = showing.of_run(snapshot, found, self._may(Action.READ))
             if self._may(Action.READ):
                 view["context"] = context.context(snapshot.state, found, snapshot.log.size())
             return view
 
     def report(self, run: str, *, trials: bool = True) -> JsonObject:
         with self._read() as snapshot:
-            return dict(results.report(snapshot, snapshot.run(run), trials))  # SHIM
+            return dict(reporting.report(snapshot, snapshot.run(run), trials))  # SHIM
 
     def findings(
         self,
@@ -294,33 +296,33 @@ class Ledger(Connection):
         wanted = {"status": status, "reference": reference, "decision": decision, "agrees": agrees}
         wanted |= {"group": group, "tag": tag, "problem": problem, "cause": cause, "case": case}
         with self._read() as snapshot:
-            return results.findings(snapshot, snapshot.run(run), wanted, after or 0, limit)
+            return reporting.findings(snapshot, snapshot.run(run), wanted, after or 0, limit)
 
     def trial(self, run: str, trial: str) -> shown.TrialDetail:
         note = self.checkpoint()
         with self._read() as snapshot:
-            return results.trial(snapshot, snapshot.run(run), trial, note)
+            return reporting.trial(snapshot, snapshot.run(run), trial, note)
 
     def rejections(
         self, run: str, *, after: int | None = None, limit: int = limits.PAGE_DEFAULT
     ) -> shown.RejectionPage:
         with self._read() as snapshot:
-            return views.rejections(snapshot, snapshot.run(run), after or 0, limit)
+            return showing.rejections(snapshot, snapshot.run(run), after or 0, limit)
 
     def compare(self, a: str, b: str, *, shared_cases: bool = False) -> JsonObject:
         with self._read() as snapshot:
-            found = results.compare(snapshot, snapshot.run(a), snapshot.run(b), shared_cases)
+            found = reporting.compare(snapshot, snapshot.run(a), snapshot.run(b), shared_cases)
             return dict(found)  # SHIM
 
     def gate(self, run: str, limits: JsonObject | None = None) -> shown.GateResult:
         with self._read() as snapshot:
-            return results.gate(snapshot, snapshot.run(run), limits)
+            return reporting.gate(snapshot, snapshot.run(run), limits)
 
     def responses(
         self, run: str, *, after: str | None = None, limit: int = limits.PAGE_DEFAULT
     ) -> shown.ResponsePage:
         with self._read() as snapshot:
-            return views.responses(snapshot, snapshot.run(run), after or "", limit)
+            return showing.responses(snapshot, snapshot.run(run), after or "", limit)
 
     # Auditing
 
@@ -328,7 +330,7 @@ class Ledger(Connection):
         self, *, run: str | None = None, after: int | None = None, limit: int = limits.PAGE_DEFAULT
     ) -> shown.EventPage:
         with self._read() as snapshot:
-            return views.event_page(snapshot, run, after, limit)
+            return showing.event_page(snapshot, run, after, limit)
 
     def checkpoint(self) -> str:
         if not (self._store.is_writable and self._storage.key_file.exists()):
@@ -337,15 +339,15 @@ class Ledger(Connection):
 
     def inclusion_proof(self, seq: int, size: int) -> shown.InclusionProof:
         with self._read() as snapshot:
-            return views.inclusion_proof(snapshot.log, seq, size)
+            return showing.inclusion_proof(snapshot.log, seq, size)
 
     def consistency_proof(self, old_size: int, size: int) -> shown.ConsistencyProof:
         with self._read() as snapshot:
-            return views.consistency_proof(snapshot.log, old_size, size)
+            return showing.consistency_proof(snapshot.log, old_size, size)
 
     def blob(self, blob_id: str) -> bytes:
         with self._read() as snapshot:
-            return views.blob(snapshot.log, blob_id)
+            return showing.blob(snapshot.log, blob_id)
 
     def export(
         self, file: BinaryIO, *, run: str | None = None, blobs: bool = True, start: int = 0
@@ -366,15 +368,14 @@ class Ledger(Connection):
         return self._write(lambda t: commands.create_token(t, known, run, expires_in))
 
     def revoke_token(self, token_id: str) -> shown.Recorded:
-        return self._recorded(
-            [self._write(lambda t: t.record(permissions.revoke(t.state, token_id)))]
-        )
+        event = self._write(lambda t: t.record(permissions.revoke(t.state, token_id)))
+        return self._recorded([event])
 
     def tokens(
         self, *, after: str | None = None, limit: int = limits.PAGE_DEFAULT
     ) -> shown.TokenPage:
         with self._read() as snapshot:
-            return views.tokens(snapshot, after or "", limit)
+            return showing.tokens(snapshot, after or "", limit)
 
     @property
     def _actor(self) -> str:
@@ -413,7 +414,7 @@ class Ledger(Connection):
 
     def _recorded(self, recorded: list[Event]) -> shown.Recorded:
         with self._read() as snapshot:
-            return {"events": [views.of_event(snapshot.log.entry(each.seq)) for each in recorded]}
+            return {"events": [showing.of_event(snapshot.log.entry(each.seq)) for each in recorded]}
 
 
 class Holder(Ledger):

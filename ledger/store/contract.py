@@ -1,7 +1,8 @@
 """What the service asks of a store. `tests/store/test_contract.py` holds each back end to it.
 
 A store keeps the log, the projections, the last signed checkpoint and the write lock, but never
-the signing key. It raises only `LedgerError`, whatever its driver raised.
+the signing key. A driver's error becomes a `LedgerError`, at the latest as it leaves the block of
+`read` or `write`.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping

@@ -10,7 +10,7 @@ from random import Random
 
 import pytest
 
-from evidence_ledger.api.cli.show_verdict import show_verdict
+from evidence_ledger.api.render import terminal, verification
 from tests.audit.forger import MEMBERS, unzipped, zipped
 from tests.audit.mutations import mutate
 
@@ -133,7 +133,7 @@ def test_a_signed_ledger_of_mutated_json_gets_a_verdict(seed, everything, check,
         )
         verdict = check(forgery.signed_again(), key=everything.vkey)
         json.dumps(verdict.as_json(), allow_nan=False)
-        show_verdict(verdict)
+        terminal.show(verification.of(verdict))
         assert "\x1b" not in capsys.readouterr().out, what
         assert verdict.first_bad_event == seq or not edits_a_result, what
         codes.add(verdict.exit_code)

@@ -4,7 +4,7 @@ from evidence_ledger import Submission
 from evidence_ledger.chain import merkle
 from evidence_ledger.chain.checkpoints import Checkpoint
 from evidence_ledger.service.freezing import Spool
-from evidence_ledger.store.sqlite import tables
+from evidence_ledger.store.sqlite import stored_state
 from tests.service.kit import MIB, case, folder_of, plan, projections, suite
 
 
@@ -18,7 +18,7 @@ def test_a_spool_gives_the_same_parts_each_time_it_is_read():
 def test_a_suite_stored_in_parts_has_the_same_rows(ledger, monkeypatch):
     ledger.register(suite([case(n, input=f"same {n % 3}") for n in range(7)]))
     whole = projections(folder_of(ledger))
-    monkeypatch.setattr(tables, "_CASES_AT_ONCE", 2)
+    monkeypatch.setattr(stored_state, "_CASES_AT_ONCE", 2)
     ledger.rebuild()
     assert projections(folder_of(ledger)) == whole
     assert (len(whole["cases"]), len(whole["digests"])) == (7, 3)

@@ -10,7 +10,7 @@ from evidence_ledger import Ledger
 from evidence_ledger.runs.projections import Projector
 from evidence_ledger.runs.scorecard import Scorecard
 from evidence_ledger.store.checking import CheckedState
-from evidence_ledger.store.sqlite.log import SqliteLog
+from evidence_ledger.store.sqlite.stored_log import SqliteLog
 from tests.service.kit import assert_sound, folder_of, plan
 
 

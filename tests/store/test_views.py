@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from evidence_ledger import Ledger, migrations
-from evidence_ledger.api.render import rows
+from evidence_ledger.api.render import spreadsheet
 from tests.api.render import gallery
 from tests.needs import package
 
@@ -49,9 +49,9 @@ def select(folder, view, run=None):
 
 
 def test_runs_are_those_of_the_api(folder, ledger):
-    expected = [rows.of_run(view) for view in ledger.runs()["runs"]]
+    expected = [spreadsheet.of_run(view) for view in ledger.runs()["runs"]]
     found = {row["run"]: row for row in select(folder, "report_runs")}
-    assert found == {run["run"]: {c: run[c] for c in rows.RUN_COLUMNS} for run in expected}
+    assert found == {run["run"]: {c: run[c] for c in spreadsheet.RUN_COLUMNS} for run in expected}
 
 
 def test_trials_are_the_reports_records(folder, reports):

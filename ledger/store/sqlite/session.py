@@ -7,11 +7,12 @@ from functools import cache, partial
 from itertools import zip_longest
 from typing import TYPE_CHECKING
 
-from ... import migrations
+from evidence_ledger import migrations
+
 from ...records.errors import quoted
 from ...runs.state import State
-from .log import SqliteLog
-from .tables import SqliteState
+from .stored_log import SqliteLog
+from .stored_state import SqliteState
 
 if TYPE_CHECKING:
     from sqlite_utils import Database

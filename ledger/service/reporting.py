@@ -24,7 +24,7 @@ from ..records.strict_json import Json
 from ..runs import context, lifecycle, scorecard
 from ..store.checking import differs
 from ..store.contract import damaged
-from . import arguments, submissions, views
+from . import arguments, showing, submissions
 from .transaction import Snapshot
 
 _SHOWN_REJECTIONS = 100
@@ -63,7 +63,7 @@ def findings(
     if "status" in wanted:
         arguments.code(Status, "status", wanted["status"])
     found = _matching(snapshot, run, wanted, after)
-    taken, following = views.page(found, limit, lambda each: each[2], lambda each: each[1])
+    taken, following = showing.page(found, limit, lambda each: each[2], lambda each: each[1])
     records = [record for record, _, _ in taken]
     _protocol(run).with_floats({"trials": records})
     return {"findings": records, "next": following}
@@ -128,7 +128,7 @@ def trial(snapshot: Snapshot, run: Run, trial_id: str, note: str) -> shown.Trial
             {"attempt": each.number, "actor": each.actor, "cause": each.cause and each.cause.value}
             for each in found.attempts
         ],
-        "rejections": list(map(views.of_rejection, rejections)),
+        "rejections": list(map(showing.of_rejection, rejections)),
         "annotations": [context.annotation(each) for each in annotations if each.trial == found.id],
     }
 
@@ -146,7 +146,7 @@ def _agrees(found: Trial, record: TrialRecord | None) -> bool:
 def _response(snapshot: Snapshot, run: Run, response: Response, note: str) -> shown.KeptResponse:
     entry, signed = snapshot.log.entry(response.seq), Checkpoint.unverified(note)
     event, receipt = entry.event(), None
-    blob = views.response_blob(snapshot, event)
+    blob = showing.response_blob(snapshot, event)
     if blob is not None and response.finding and entry.seq < signed.size:
         salt = blob[: blobs.SALT_BYTES]
         trial_id, finding = event.data["trial"], response.finding
