@@ -10,15 +10,14 @@ from evidence_ledger.records.errors import Unavailable
 from ..importers import adoption
 from ..importers.harness_log import Choices
 from ..render import exports, run_report
-from .options import Place, json_option, place_options
+from .options import PATH, Place, ledger_options
 from .output import advise, note, say_all, show
 
-_PATH = click.Path(path_type=Path)
 _FROM_ONE = click.IntRange(min=1)
 
 
 @click.command()
-@click.argument("log", type=_PATH)
+@click.argument("log", type=PATH)
 @click.option("--run", required=True, metavar="NAME", help="The new run's name.")
 @click.option("--candidate", metavar="LABEL", help="What was evaluated. [default: the log's model]")
 @click.option(
@@ -30,7 +29,7 @@ _FROM_ONE = click.IntRange(min=1)
 @click.option("--pass-max", type=float, metavar="N", help="A score of at most N passes.")
 @click.option(
     "--results",
-    type=_PATH,
+    type=PATH,
     metavar="FILE",
     help="lm-eval: the results file, if it is not beside the samples.",
 )
@@ -48,8 +47,7 @@ _FROM_ONE = click.IntRange(min=1)
     metavar="N",
     help="promptfoo: the --repeat that it ran with. [default: inferred]",
 )
-@place_options
-@json_option
+@ledger_options
 def adopt(log: Path, run: str, place: Place, as_json: bool, **options: Any) -> None:
     """Record another harness's LOG as a retrospective run, and show its report.
 

@@ -19,18 +19,17 @@ from ..blind.recorded import Kept, ToKeep
 from ..files.new_files import new_folder
 from ..render.protocols.review import study_limits
 from ..render.wording import counted
-from .options import Command, Place, json_option, place_options
+from .options import PATH, Command, Place, json_option, ledger_options, place_options
 from .output import advise, note, say, say_all, say_json, show
 
-_PATH = click.Path(path_type=Path)
 _STOPPED = 2
 
 
 def _site_options(command: Command) -> Command:
     """Add RESULTS, REVIEW and the ledger's options, and pass them on as `site`."""
 
-    @click.argument("results", type=_PATH)
-    @click.argument("review", type=_PATH)
+    @click.argument("results", type=PATH)
+    @click.argument("review", type=PATH)
     @place_options
     @functools.wraps(command)
     def with_site(results: Path, review: Path, place: Place, **others: Any) -> Any:
@@ -101,7 +100,7 @@ def blind() -> None:
 
 
 @blind.command()
-@click.argument("folder", type=_PATH, metavar="DIR")
+@click.argument("folder", type=PATH, metavar="DIR")
 @click.option(
     "--biased-judge", is_flag=True, help="Give the study no real effect, and a judge that sees one."
 )
@@ -121,9 +120,8 @@ def sample(folder: Path, biased_judge: bool, as_json: bool) -> None:
 
 
 @blind.command()
-@click.argument("results", type=_PATH)
-@place_options
-@json_option
+@click.argument("results", type=PATH)
+@ledger_options
 def automated(results: Path, place: Place, as_json: bool) -> int:
     """Copy the traces into RESULTS and report the automated scores, recording nothing."""
     found = folders.automated(results)
@@ -220,12 +218,11 @@ def close(site: Site, reason: str | None, kept: Kept, as_json: bool) -> None:
 @click.argument("with_run", metavar="WITH")
 @click.argument("without_run", metavar="WITHOUT")
 @click.option(
-    "--rubric", type=_PATH, required=True, metavar="FILE", help="The criteria, in Markdown or JSON."
+    "--rubric", type=PATH, required=True, metavar="FILE", help="The criteria, in Markdown or JSON."
 )
-@click.option("--folder", type=_PATH, metavar="DIR", help="A new folder for the packets.")
+@click.option("--folder", type=PATH, metavar="DIR", help="A new folder for the packets.")
 @_terms_options
-@place_options
-@json_option
+@ledger_options
 def build(
     with_run: str,
     without_run: str,
@@ -259,13 +256,12 @@ def build(
 @click.argument("run")
 @click.option(
     "--folder",
-    type=_PATH,
+    type=PATH,
     metavar="DIR",
     help="Where a transcript reviewer's outputs are, and where to write the reports.",
 )
 @_kept_options
-@place_options
-@json_option
+@ledger_options
 def finish(run: str, folder: Path | None, kept: Kept, place: Place, as_json: bool) -> None:
     """Seal and report a built review, once every packet has a valid output."""
     with place.open() as ledger:

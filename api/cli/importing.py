@@ -15,24 +15,22 @@ from ..files.response_file import read_responses
 from ..importers.response_check import Row
 from ..importers.response_import import Imported, Request, run_import
 from ..render.wording import accounted, counted
-from .options import Place, file_options, json_option, place_options
+from .options import PATH, Place, file_options, ledger_options
 from .output import advise, note, say, say_json
 
-_PATH = click.Path(path_type=Path)
 _SECONDS_BETWEEN_NOTES = 5
 _LISTED = 10
 
 
 @click.command("import")
 @click.argument("run")
-@click.argument("paths", metavar="PATH...", type=_PATH, nargs=-1, required=True)
+@click.argument("paths", metavar="PATH...", type=PATH, nargs=-1, required=True)
 @click.option("--manual", is_flag=True, help="Declare that someone copied the responses by hand.")
 @click.option(
-    "--receipts", type=_PATH, metavar="FILE", help="Append each receipt to FILE, as JSON Lines."
+    "--receipts", type=PATH, metavar="FILE", help="Append each receipt to FILE, as JSON Lines."
 )
 @file_options
-@place_options
-@json_option
+@ledger_options
 def import_(
     run: str,
     paths: tuple[Path, ...],
