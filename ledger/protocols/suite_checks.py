@@ -10,14 +10,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from .. import schemas
+from evidence_ledger import schemas
+
 from ..chain.canonical import canonical
 from ..records import limits, strict_json
 from ..records.errors import Fault, InvalidInput, quoted
 from ..records.strict_json import Json, JsonObject
-from ..records.suites import MANIFEST as MANIFEST
-from ..records.suites import PROMPT as PROMPT
-from ..records.suites import SCHEMA as SCHEMA
+from ..records.suites import MANIFEST as MANIFEST  # SHIM
+from ..records.suites import PROMPT as PROMPT  # SHIM
+from ..records.suites import SCHEMA as SCHEMA  # SHIM
 from ..records.suites import Case, Definition, Suite
 from . import registry
 from .contract import Protocol

@@ -172,6 +172,3 @@ def _faults(proposal: Proposal) -> Iterator[Fault]:
     candidate = str(proposal.terms.get("candidate", ""))
     if is_blank(candidate) or len(candidate) > limits.NAME_CHARACTERS:
         yield Fault("candidate", f"must be 1 to {limits.NAME_CHARACTERS} characters, not blank.")
-
-
-with_intake = Definition.with_intake  # SHIM

@@ -14,7 +14,7 @@ from math import lcm
 from ...records.errors import Refused, quoted
 from ...records.findings import Outcome, Status
 from ...records.reports import AgreementFigures, CaseComparison, CaseTrials, Consistency, Subtotal
-from ..contract import Keys
+from ...records.strict_json import Json
 from .shares import ratio, rounded, share_bounds
 
 # Exact rounding is slow, and a great many small groups share a few ratios.
@@ -128,6 +128,10 @@ def _consistency(
     }
 
 
+_Record = Mapping[str, Json]
+"""A trial's record, with `case`, `group`, `status`, `agrees`, and perhaps `decision`."""
+
+
 @dataclass(slots=True)
 class _Side(Tally):
     """One run's trials of one case."""
@@ -139,7 +143,7 @@ class _Side(Tally):
         return {**self.as_json(), "decisions": dict(sorted(Counter(self.decisions).items()))}
 
 
-def compare(a: Iterable[Keys], b: Iterable[Keys]) -> CaseComparison:
+def compare(a: Iterable[_Record], b: Iterable[_Record]) -> CaseComparison:
     """Run A's agreement minus run B's, paired by case and clustered by group.
 
     Each run's records are read once, in any order.
@@ -178,7 +182,7 @@ def compare(a: Iterable[Keys], b: Iterable[Keys]) -> CaseComparison:
     }
 
 
-def _read(records: Iterable[Keys]) -> tuple[Tally, dict[str, _Side]]:
+def _read(records: Iterable[_Record]) -> tuple[Tally, dict[str, _Side]]:
     total = Tally()
     cases: dict[str, _Side] = {}
     for record in records:

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evidence_ledger.api.cli import show_graded
+from evidence_ledger.api.render import run_report, terminal
 from evidence_ledger.chain.canonical import canonical
 from evidence_ledger.protocols.graded.protocol import PROTOCOL
 from evidence_ledger.protocols.suite_checks import build_suite
@@ -120,5 +120,5 @@ def test_a_run_with_no_usable_statement_is_still_shown(ledger, capsys, stated):
     if stated:
         ledger.annotate("run", "harness_result", stated)
     ledger.seal("run")
-    show_graded.show(ledger.score("run"))
+    terminal.show(run_report.of(ledger, ledger.score("run")))
     assert "The harness's headline none" in " ".join(capsys.readouterr().out.split())
