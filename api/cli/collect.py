@@ -33,12 +33,11 @@ from ..collect.pacing import Pace
 from ..collect.provider import Access
 from ..render import run_report
 from ..render.wording import counted
-from .options import Command, Place, json_option, place_options
+from .options import PATH, Command, Place, ledger_options
 from .output import advise, console, note, say, say_json, show
 from .settings import private_url, settings_options
 
 _REFUSED, _UNFINISHED, _INTERRUPTED = 2, 3, 130
-_PATH = click.Path(path_type=Path)
 _DEFAULT = Pace()
 _POSITIVE = click.FloatRange(0, min_open=True)
 LINE_SECONDS = 15
@@ -106,16 +105,15 @@ def _number(flag: str, metavar: str, kind: Any, about: str) -> Callable[[Command
 @_number("--limit", "N", click.IntRange(1), "Stop after this many calls.")
 @click.option(
     "--spool",
-    type=_PATH,
+    type=PATH,
     metavar="DIR",
     envvar="EVIDENCE_LEDGER_SPOOL",
     help="Where responses wait for their receipts. [env: EVIDENCE_LEDGER_SPOOL]",
 )
-@click.option("--receipts", type=_PATH, metavar="FILE", help="Add the receipts to this file.")
+@click.option("--receipts", type=PATH, metavar="FILE", help="Add the receipts to this file.")
 @click.option("--dry-run", is_flag=True, help="Show the first request; send and record nothing.")
 @click.option("--score", is_flag=True, help="Seal and score, if every trial has ended.")
-@place_options
-@json_option
+@ledger_options
 def collect(
     runs: tuple[str, ...],
     settings: JsonObject,
@@ -362,10 +360,9 @@ def _counts(job: Job) -> str:
 
 @click.command()
 @click.argument("run")
-@click.argument("file", type=click.Path(path_type=Path))
+@click.argument("file", type=PATH)
 @settings_options
-@place_options
-@json_option
+@ledger_options
 def batch(run: str, file: Path, settings: JsonObject, place: Place, as_json: bool) -> None:
     """Write the unanswered trials of RUN to FILE, for OpenAI's or Anthropic's batch API.
 

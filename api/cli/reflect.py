@@ -21,7 +21,7 @@ from ..render import run_report
 from ..render.protocols import reflection
 from ..render.wording import counted
 from .collect import Meter
-from .options import Command, Place, json_option, place_options
+from .options import PATH, Command, Place, json_option, ledger_options
 from .output import advise, note, say, say_json, show
 from .reflect_app import export, search, serve
 
@@ -112,7 +112,7 @@ def smoke(full: Choice, ablation: Choice | None, as_json: bool) -> None:
 
 
 @reflect.command("corpus")
-@click.argument("folder", type=click.Path(path_type=Path), metavar="DIR")
+@click.argument("folder", type=PATH, metavar="DIR")
 @json_option
 def write_corpus(folder: Path, as_json: bool) -> None:
     """Write the shipped corpus, whose Φ is synthetic, into the new folder DIR."""
@@ -134,8 +134,7 @@ def write_corpus(folder: Path, as_json: bool) -> None:
     "--actions", metavar="A,B", help="The actions to choose from, if the suite lists none."
 )
 @click.option("--plan-only", is_flag=True, help="Freeze the plan, and leave it to a collector.")
-@place_options
-@json_option
+@ledger_options
 def run_(
     source: str,
     run: str,
@@ -190,8 +189,7 @@ def run_(
 @reflect.command("collect")
 @click.argument("run")
 @_adapter_options()
-@place_options
-@json_option
+@ledger_options
 def collect_(run: str, full: Choice, ablation: Choice | None, place: Place, as_json: bool) -> None:
     """Answer the open trials of RUN, with no more than a collector's token."""
     with place.open() as ledger, _watched() as tick:

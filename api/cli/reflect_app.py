@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..render.wording import clipped, counted, number
-from .options import Command, Place, json_option, place_options
+from .options import PATH, Command, Place, ledger_options
 from .output import advise, note, say, say_json, table
 
 if TYPE_CHECKING:
@@ -108,12 +108,11 @@ def _own_ledger(place: Place, make: bool = True) -> Place:
 @click.option(
     "--csv",
     "csv_file",
-    type=click.Path(path_type=Path),
+    type=PATH,
     metavar="FILE",
     help="Also write a row for each model and ask to this new file.",
 )
-@place_options
-@json_option
+@ledger_options
 def search(
     names: Sequence[str],
     catalogue: "Catalogue",
@@ -192,7 +191,7 @@ def _key_variable(given: str) -> tuple[str, str]:
 @click.option(
     "--probes",
     "probes_file",
-    type=click.Path(path_type=Path),
+    type=PATH,
     metavar="FILE",
     help="A JSON list of your own probes for Capture.",
 )
@@ -204,8 +203,7 @@ def _key_variable(given: str) -> tuple[str, str]:
     metavar="N",
     help="The port to listen on; 0 picks a free one.",
 )
-@place_options
-@json_option
+@ledger_options
 def serve(
     names: Sequence[str],
     catalogue: "Catalogue",
@@ -256,9 +254,8 @@ def serve(
 
 
 @click.command()
-@click.argument("folder", type=click.Path(path_type=Path), metavar="DIR")
-@place_options
-@json_option
+@click.argument("folder", type=PATH, metavar="DIR")
+@ledger_options
 def export(folder: Path, place: Place, as_json: bool) -> None:
     """Write what people gave on the Capture page as a corpus, into the new folder DIR."""
     from ..files.new_files import new_folder

@@ -18,7 +18,7 @@ from ..files import json_rows
 from ..files.new_files import new_file
 from ..files.response_file import FailedRow, ResponseRow
 from ..files.text_file import Unreadable, file_name, read_lines
-from . import replies, run_settings
+from . import run_settings, vendor_replies
 from .asking import protocol_of, question
 from .provider import Access, Failure, Reply, find_provider
 
@@ -203,18 +203,18 @@ def _openai(row: JsonObject) -> Reply:
     if not row.get("error") and type(status) is not int:
         raise ValueError(f"response.status_code must be a number, not {quoted(status)}")
     if row.get("error") or status != 200:
-        raise Failure(Cause.PROVIDER_ERROR, replies.described(row))
-    return _answer(response.get("body"), replies.openai, "response.body")
+        raise Failure(Cause.PROVIDER_ERROR, vendor_replies.described(row))
+    return _answer(response.get("body"), vendor_replies.openai, "response.body")
 
 
 def _anthropic(result: JsonObject) -> Reply:
     kind = result.get("type")
     if kind in _UNANSWERED:
-        raise Failure(Cause.PROVIDER_ERROR, replies.described(result))
+        raise Failure(Cause.PROVIDER_ERROR, vendor_replies.described(result))
     if kind != "succeeded":
         known = ", ".join(("succeeded", *_UNANSWERED))
         raise ValueError(f"result.type is {quoted(kind)}, not one of {known}")
-    reply = _answer(result.get("message"), replies.anthropic, "result.message")
+    reply = _answer(result.get("message"), vendor_replies.anthropic, "result.message")
     for number, block in enumerate(result["message"]["content"]):
         if not _is_block(block):
             raise ValueError(f"result.message.content[{number}] has a damaged type or text")
@@ -229,7 +229,7 @@ def _is_block(block: Json) -> bool:
     return isinstance(kind, str) and bool(re.fullmatch("[a-z0-9_]+", kind))
 
 
-def _answer(body: Json, reader: replies.Reader, name: str) -> Reply:
+def _answer(body: Json, reader: vendor_replies.Reader, name: str) -> Reply:
     """Read a successful row's reply. A row without one is damaged, and is not a failure."""
     if not (isinstance(body, dict) and body.keys() & {"choices", "output", "content", "error"}):
         raise ValueError(f"{name} is not a model's reply")

@@ -23,7 +23,7 @@ from evidence_ledger.records.errors import InvalidInput
 from evidence_ledger.records.runs import Cause
 from evidence_ledger.records.strict_json import Json, JsonObject
 
-from . import replies, secrecy
+from . import secrecy, vendor_replies
 from .provider import Access, Failure, Message, Provider, Question, Reply, versions
 from .run_settings import generation, model_of
 
@@ -53,7 +53,7 @@ class Endpoint(Provider):
     """The environment variable that holds the key."""
     key_header: ClassVar[tuple[str, str]]
     """The name of the header that carries the key, and what comes before the key in it."""
-    reader: ClassVar[replies.Reader]
+    reader: ClassVar[vendor_replies.Reader]
 
     def __init__(self, settings: Mapping[str, Json], access: Access | None = None) -> None:
         super().__init__(settings, access)
@@ -94,7 +94,7 @@ class Endpoint(Provider):
             answer = _within(timeout, lambda: self._exchange(request, timeout))
             if not 200 <= answer.status < 300:
                 raise self._refusal(answer)
-            reply = replies.read(answer.content, type(self).reader)
+            reply = vendor_replies.read(answer.content, type(self).reader)
         except TimeoutError:
             raise Failure(Cause.TIMEOUT, f"No whole reply within {timeout:.3g} s.") from None
         except Failure as failure:
@@ -194,7 +194,7 @@ class OpenAIChat(Endpoint):
     default_url = "https://api.openai.com/v1"
     key_variable = "OPENAI_API_KEY"
     key_header = "Authorization", "Bearer "
-    reader = replies.openai
+    reader = vendor_replies.openai
 
     def request(self, question: Question) -> JsonObject:
         body = {"model": self._model, "messages": question.messages} | generation(self.settings)
@@ -219,7 +219,7 @@ class AnthropicMessages(Endpoint):
     default_url = "https://api.anthropic.com"
     key_variable = "ANTHROPIC_API_KEY"
     key_header = "x-api-key", ""
-    reader = replies.anthropic
+    reader = vendor_replies.anthropic
 
     def request(self, question: Question) -> JsonObject:
         *prompt, user = question.messages

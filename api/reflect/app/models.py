@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from evidence_ledger.records.errors import InvalidInput, quoted
 from evidence_ledger.records.strict_json import JsonObject
 
-from ...collect import replies, secrecy
+from ...collect import secrecy, vendor_replies
 from ...collect.endpoint import OpenAIChat
 from ...collect.provider import Access, Failure, Provider, Reply
 from .prompts import SCRIPTS, Scripted
@@ -106,7 +106,9 @@ class _Chat(OpenAIChat):
 
     def send(self, request: JsonObject, timeout: float) -> Reply:
         """Ask, and take the text from the reply as it is once scrubbed."""
-        return replies.read(super().send(request, timeout).whole or b"", replies.openai)
+        return vendor_replies.read(
+            super().send(request, timeout).whole or b"", vendor_replies.openai
+        )
 
 
 def _hosts(url: str) -> tuple[str, str]:
