@@ -83,7 +83,7 @@ def _plans(pair: Keys) -> Section:
     rows = [(clipped(d["term"]), _term(d["a"]), _term(d["b"])) for d in pair["plan_differences"]]
     if not rows:
         return Section("", [Text("Nothing differs between the plans.")], "plans")
-    table = Table(["term", pair["a"]["run"], pair["b"]["run"]], rows)
+    table = Table(["term", *(run_link(pair[side]["run"]) for side in "ab")], rows)
     return Section("What differs between the plans", [table], "plans")
 
 

@@ -26,6 +26,7 @@ from ..blocks import (
     Words,
     address,
     badge,
+    run_link,
     strong,
     trials_link,
 )
@@ -171,7 +172,7 @@ def _pair_row(pair: Keys, reach: Sequence[float]) -> Sequence[Cell]:
     runs, ends = [pair[side]["run"] for side in "ab"], pair["interval"]
     shared = any(pair[side]["cases_left_out"] for side in "ab") or None
     return (
-        *runs,
+        *map(run_link, runs),
         signed(pair["difference"]),
         interval(ends, signed),
         Plot(pair["difference"], ends, reach=reach),
@@ -194,7 +195,9 @@ def _flipped(cases: Sequence[FlippedCase], a: str, b: str) -> Section:
         (clipped(c["case"], 80), _side(a, c["case"], c["a"]), _side(b, c["case"], c["b"]))
         for c in cases[:100]
     ]
-    return Section(title, [Table(["case", a, b], rows, len(cases), brief=20)], "flipped")
+    return Section(
+        title, [Table(["case", run_link(a), run_link(b)], rows, len(cases), brief=20)], "flipped"
+    )
 
 
 def _side(run: str, case: str, found: CaseTrials) -> Words:

@@ -81,11 +81,12 @@ class ReflectionView(View[ReflectionReport]):
             )
             for name, track in pair["tracks"].items()
         ]
+        names = run_link(a["run"]), run_link(b["run"])
         differing = f"{a['run']} and {b['run']} are of different tiers. {tiers}"
         blocks: list[Block] = [
             _phi(pair["phi"]),
             Text(tiers, "quiet") if pair["same_tier"] else Notice("different_tiers", differing),
-            Table(["track", "figure", a["run"], b["run"], "difference", _INTERVAL, None], rows),
+            Table(["track", "figure", *names, "difference", _INTERVAL, None], rows),
         ]
         yield Section(f"{a['run']} minus {b['run']}, by track", blocks)
 

@@ -33,7 +33,7 @@ def filled(tmp_path_factory):
 
 @pytest.fixture
 def reports(filled):
-    assert {report["protocol"] for report in filled[1].values()} == set(registry.NAMES)
+    assert {report["protocol"] for report in filled[1].values()} == set(registry.names())
     return filled[1]
 
 
