@@ -1,7 +1,7 @@
 """`score` and `report`."""
 
 import json
-from contextlib import ExitStack
+from contextlib import nullcontext
 from pathlib import Path
 
 import click
@@ -40,9 +40,7 @@ def score(
     Exit code 0 means that the report was stored. It never means that the candidate passed.
     """
     with place.open() as ledger:
-        with ExitStack() as stack:
-            if output:
-                stack.enter_context(new_folder(output))
+        with new_folder(output) if output else nullcontext():
             if seal:
                 _seal_if_open(ledger, run)
             stored = ledger.score(run, trials=False)
@@ -100,9 +98,7 @@ def report(
                 advise("Next, score it", place, "score", run)
             return
         stored = ledger.report(run, trials=False)
-        with ExitStack() as stack:
-            if output:
-                stack.enter_context(new_folder(output))
+        with new_folder(output) if output else nullcontext():
             written = _write(ledger, stored, output)
         present(ledger, stored, no_trials, as_json)
     _advise(stored, written, place, as_json)
@@ -119,11 +115,9 @@ def _export(
         raise click.UsageError("--no-trials goes with --format json.")
     with place.open() as ledger:
         stored = ledger.report(run, trials=False)
-        parts = (
-            [json.dumps(stored, indent=2), "\n"]
-            if no_trials
-            else exports.write(ledger, stored, kind)
-        )
+        parts = exports.write(ledger, stored, kind)
+        if no_trials:
+            parts = iter([json.dumps(stored, indent=2), "\n"])
         if output is None:
             say_document(parts)
             return

@@ -6,32 +6,21 @@ only in HTML, so each stands beside words or cells that give the same numbers.
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
-from urllib.parse import quote, urlencode
+from typing import Any, Literal, TypeAlias
 
 from evidence_ledger.records.reports import Counts
 
-from .wording import Numeral
+from .spans import Span, Words
+from .wording import STATUSES
+
+OUTCOMES: Mapping[str, Mapping[str, Any]] = {
+    "agree": {"status": "valid", "agrees": True},
+    "disagree": {"status": "valid", "agrees": False},
+    **{status: {"status": status} for status in STATUSES},
+}
+"""The filters that find the trials of each outcome."""
 
 Tone: TypeAlias = Literal["caution", "grave", "good", "plain", "invalid", "missing"]
-
-
-@dataclass(frozen=True, slots=True)
-class Span:
-    """A few words with a look or a link. Outside HTML they are plain text."""
-
-    text: str | int
-    style: Literal["", "strong", "quiet", "code", "badge", "tile", "key", "action"] = ""
-    """A `tile` fills its cell, a `key` explains a plot's mark, an `action` needs a server."""
-    kind: str = ""
-    """The outcome that colours a badge or a tile, or the mark that a key stands for."""
-    link: str | None = None
-    """An `address` among the web pages."""
-    hint: str = ""
-    """More detail, for a pointer or a screen reader."""
-
-
-Words: TypeAlias = str | Span | tuple[str | Span, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +32,12 @@ class Bar:
     is_open: bool = False
     run: str | None = None
     """The run whose trials each count links to."""
+
+    def outcomes(self) -> dict[str, int]:
+        """The count of each of the `OUTCOMES` that the bar has."""
+        valid, agree = self.counts["valid"], self.agreements
+        usable = {"valid": valid} if agree is None else {"agree": agree, "disagree": valid - agree}
+        return usable | {"invalid": self.counts["invalid"], "missing": self.counts["missing"]}
 
 
 @dataclass(frozen=True, slots=True)
@@ -157,52 +152,3 @@ class Section:
 
 
 Block: TypeAlias = Heading | Section | Text | Notice | Figure | Facts | Items | Table | Bar
-
-
-def plain(cell: object) -> str:
-    """The text of some words or of a cell."""
-    if isinstance(cell, tuple):
-        return "".join(map(plain, cell))
-    return str(cell.text if isinstance(cell, Span) else cell)
-
-
-def is_number(cell: object) -> bool:
-    """Whether a cell is set to the right."""
-    return isinstance(cell.text if isinstance(cell, Span) else cell, int | float | Numeral)
-
-
-def strong(text: str) -> Span:
-    return Span(text, "strong")
-
-
-def code(text: str, link: str | None = None) -> Span:
-    return Span(text, "code", link=link)
-
-
-def badge(text: str, kind: str = "", link: str | None = None) -> Span:
-    """A badge for each comma-separated word, coloured by `kind` or else by the word."""
-    return Span(text, "badge", kind, link)
-
-
-def address(*parts: str, **query: object) -> str:
-    """A page's address, as in `address("runs", "a", "trials", status="invalid")`.
-
-    A parameter that is None is left out, and one that is a list is repeated.
-    """
-    path = "/" + "/".join(quote(str(part), safe="") for part in parts)
-    given = {k: str(v).lower() if isinstance(v, bool) else v for k, v in query.items()}
-    encoded = urlencode({k: v for k, v in given.items() if v is not None}, True, errors="replace")
-    return f"{path}?{encoded}" if encoded else path
-
-
-def trials_link(run: str, text: str | int, **filters: object) -> Span:
-    """Words that link to a run's trials, unless they are a count of none."""
-    return Span(text, link=address("runs", run, "trials", **filters) if text else None)
-
-
-def trial_link(run: str, trial: str) -> Span:
-    return code(trial, address("runs", run, "trials", trial))
-
-
-def run_link(run: str) -> Span:
-    return Span(run, link=address("runs", run))

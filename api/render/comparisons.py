@@ -8,8 +8,9 @@ from evidence_ledger.records.reports import Counts, GateCheck
 from evidence_ledger.records.strict_json import Json
 from evidence_ledger.records.views import GateResult, ReportView
 
-from .blocks import Bar, Block, Cell, Notice, Section, Span, Table, Text, badge, run_link
+from .blocks import Bar, Block, Cell, Notice, Section, Table, Text
 from .protocols import view
+from .spans import Span, badge, run_link
 from .wording import (
     NOT_ASSESSED,
     STATUSES,

@@ -19,8 +19,9 @@ from evidence_ledger.runs import context
 from ..files.long_json import object_lines
 from ..files.run_folder import RESPONSES, response_name, safe_id
 from . import comparisons, markdown, run_report, spreadsheet, terminal
-from .blocks import Block, Notice, Section, Table, code, plain
+from .blocks import OUTCOMES, Bar, Block, Notice, Section, Table
 from .protocols import View, view
+from .spans import code, plain
 from .wording import CAUSES, counted, inert, problem_codes, problems_in_words, standing_of_report
 
 _HTML_TRIALS = 1000
@@ -80,13 +81,13 @@ def _unusable(ledger: Connection, report: ReportView) -> Iterator[Section]:
 
 def _csv(ledger: Connection, report: ReportView) -> Iterator[str]:
     """A row for each trial. CSV has no heading, so each row repeats what qualifies the run."""
-    run, context = report["run"], report["context"]
+    run, corrections = report["run"], report["context"]["corrections"]
     shared = {
         "standing": standing_of_report(report),
         "derived_from": report["plan"].get("derived_from"),
-        "corrected_by": ", ".join(each["version"] for each in context["corrections"]),
+        "corrected_by": ", ".join(each["version"] for each in corrections),
     }
-    judged = _verdicts(context["annotations"])
+    judged = _verdicts(report["context"]["annotations"])
     return spreadsheet.write(
         [*spreadsheet.finding_columns(report["protocol"]), "explanation", *shared],
         (
@@ -108,7 +109,7 @@ def _verdicts(annotations: list[Annotation]) -> dict[str, str]:
 
 def _html(ledger: Connection, report: ReportView) -> str:
     """The run's page as one file, with no script, no request, no input and no response."""
-    from .markup import environment, static
+    from .markup import render, static
 
     run, records = ledger.run(report["run"]), _telling_records(ledger, report)
     listing: list[Block] = [run_report.trial_table(run, records)]
@@ -121,36 +122,25 @@ def _html(ledger: Connection, report: ReportView) -> str:
         command = code(f"evidence-ledger report {run['run']} --format csv")
         listing.insert(0, Notice("some_trials", (words, command), "plain"))
     style = static("style.css")
-    return (
-        environment()
-        .get_template("offline.html")
-        .render(
-            run=run,
-            document=[*run_report.of(ledger, report), Section("Trials", listing, "trials")],
-            vkey=ledger.identity()["vkey"],
-            style=style.decode(),
-            style_hash=base64.b64encode(sha256(style).digest()).decode(),
-        )
+    return render(
+        "offline.html",
+        run=run,
+        document=[*run_report.of(ledger, report), Section("Trials", listing, "trials")],
+        vkey=ledger.identity()["vkey"],
+        style=style.decode(),
+        style_hash=base64.b64encode(sha256(style).digest()).decode(),
     )
 
 
 def _telling_records(ledger: Connection, report: Keys) -> list[Keys]:
     """The trials that the HTML file lists. Each outcome gets a share, so none is crowded out."""
-    counts, agreements = report["status_counts"], report.get("agreements")
-    kinds: list[tuple[int, dict[str, Any]]] = [
-        (counts["invalid"], {"status": "invalid"}),
-        (counts["missing"], {"status": "missing"}),
-    ]
-    if agreements is None:
-        kinds.append((counts["valid"], {"status": "valid"}))
-    else:
-        kinds.append((counts["valid"] - agreements, {"status": "valid", "agrees": False}))
-        kinds.append((agreements, {"status": "valid", "agrees": True}))
+    counts = Bar(report["status_counts"], report.get("agreements")).outcomes()
+    kinds = [k for k in ("invalid", "missing", "valid", "disagree", "agree") if k in counts]
     records: list[Keys] = []
-    for place, (count, wanted) in enumerate(kinds, 1):
-        reserved = sum(min(later, _HTML_TRIALS // len(kinds)) for later, _ in kinds[place:])
-        if limit := min(count, _HTML_TRIALS - len(records) - reserved):
-            records += ledger.findings(report["run"], limit=limit, **wanted)["findings"]
+    for place, kind in enumerate(kinds, 1):
+        reserved = sum(min(counts[later], _HTML_TRIALS // len(kinds)) for later in kinds[place:])
+        if limit := min(counts[kind], _HTML_TRIALS - len(records) - reserved):
+            records += ledger.findings(report["run"], limit=limit, **OUTCOMES[kind])["findings"]
     return records
 
 

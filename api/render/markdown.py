@@ -3,19 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from .blocks import (
-    Block,
-    Cell,
-    Facts,
-    Figure,
-    Heading,
-    Items,
-    Notice,
-    Section,
-    Table,
-    Text,
-    plain,
-)
+from .blocks import Block, Cell, Facts, Figure, Heading, Items, Notice, Section, Table, Text
+from .spans import plain
 from .wording import inert
 
 _MARKUP = re.compile(

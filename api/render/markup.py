@@ -3,11 +3,13 @@
 The macros of `templates/blocks.html` write a document, for the web pages and the offline file.
 """
 
+import base64
 import functools
+import json
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.resources import files
 
@@ -17,7 +19,8 @@ from markupsafe import Markup, escape
 from evidence_ledger.protocols.shared.characters import is_blank
 
 from . import wording
-from .blocks import Bar, Plot, address, is_number, plain
+from .blocks import OUTCOMES, Bar, Plot
+from .spans import address, is_number, plain
 
 POLICY = (
     "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
@@ -59,6 +62,7 @@ def environment(package: str = __package__) -> Environment:
         percent=wording.percent,
         number="{:,}".format,
         kind=lambda value: type(value).__name__,
+        data_url=_data_url,
         plain=plain,
         marked=marked,
         raw=raw,
@@ -66,11 +70,21 @@ def environment(package: str = __package__) -> Environment:
     return made
 
 
+def _data_url(value: object) -> str:
+    """An address that holds a value as JSON, so that a link can save it."""
+    encoded = base64.b64encode(json.dumps(value, indent=2).encode()).decode()
+    return f"data:application/json;base64,{encoded}"
+
+
 def _final(value: object) -> object:
     """Spell out hidden characters in every printed value, so that no template can forget to."""
     if isinstance(value, Markup):
         return value
     return "" if value is None else spelled(str(value))
+
+
+def render(template: str, package: str = __package__, /, **values: object) -> str:
+    return environment(package).get_template(template).render(values)
 
 
 @functools.cache
@@ -91,19 +105,9 @@ class Segment:
     link: str | None
 
 
-OUTCOMES: Mapping[str, Mapping[str, object]] = {
-    "agree": {"status": "valid", "agrees": True},
-    "disagree": {"status": "valid", "agrees": False},
-    **{status: {"status": status} for status in wording.STATUSES},
-}
-"""The filters that find the trials of each outcome."""
-
-
 def segments(bar: Bar) -> list[Segment]:
     """The parts of a bar. One trial in a million still gets a width that can be seen."""
-    valid, agreed = bar.counts["valid"], bar.agreements
-    counts = {"valid": valid} if agreed is None else {"agree": agreed, "disagree": valid - agreed}
-    counts |= {"invalid": bar.counts["invalid"], "missing": bar.counts["missing"]}
+    counts = bar.outcomes()
     total = sum(counts.values())
     widths = [max(100 * count / total, _THINNEST) if count else 0 for count in counts.values()]
     scale, start, made = 100 / (sum(widths) or 1), 0.0, []

@@ -6,20 +6,12 @@ from typing import cast
 
 from evidence_ledger.protocols import registry
 from evidence_ledger.protocols.contract import Keys
+from evidence_ledger.records import views
 from evidence_ledger.records.interface import Connection
 from evidence_ledger.records.reports import Provenance
-from evidence_ledger.records.strict_json import JsonObject
-from evidence_ledger.records.views import (
-    Annotation,
-    Context,
-    Redaction,
-    ReportView,
-    RunView,
-    Sibling,
-    Withdrawal,
-)
+from evidence_ledger.records.views import Context, ReportView, RunView
 
-from . import comparisons
+from . import comparisons, wording
 from .blocks import (
     Bar,
     Block,
@@ -30,34 +22,13 @@ from .blocks import (
     Items,
     Notice,
     Section,
-    Span,
     Table,
     Text,
-    Words,
-    address,
-    badge,
-    code,
-    run_link,
-    strong,
-    trial_link,
-    trials_link,
+    Tone,
 )
 from .protocols import view
-from .wording import (
-    CAUSES,
-    NOT_ASSESSED,
-    Numeral,
-    accounted,
-    as_text,
-    case_name,
-    clipped,
-    counted,
-    inert,
-    moment,
-    percent,
-    problem_codes,
-    tally,
-)
+from .spans import Span, Words, address, badge, code, run_link, strong, trial_link, trials_link
+from .wording import accounted, as_text, clipped, counted, moment, tally
 
 _LATEST = 25
 """How many siblings, annotations or redactions are listed."""
@@ -88,19 +59,16 @@ def of(ledger: Connection, stored: Keys, breakdown: bool = True) -> Iterator[Blo
     yield _plan(run, report["provenance"]["settings"], report["plan"].get("note"))
     yield _provenance(report)
     yield _context(name, context, report)
-    yield Text(NOT_ASSESSED, "quiet")
+    yield Text(wording.NOT_ASSESSED, "quiet")
 
 
 def of_counts(run: RunView) -> Iterator[Block]:
     """A run without its results, for one that has none yet or a token that may not see them."""
     name, state, context = run["run"], run["state"], run.get("context")
+    until = "Until it is scored, only counts are shown"
     why: dict[str, Words] = {
-        "open": "Until it is scored, only counts are shown: watching the result would invite "
-        "stopping at a good moment.",
-        "sealed": (
-            "Until it is scored, only counts are shown: ",
-            code(f"evidence-ledger score {name}"),
-        ),
+        "open": f"{until}: watching the result would invite stopping at a good moment.",
+        "sealed": (f"{until}. To score it: ", code(f"evidence-ledger score {name}")),
     }
     counts: list[Block] = [Bar(run["status_counts"], is_open=state == "open")]
     if rejections := run["rejections"]:
@@ -114,7 +82,7 @@ def of_counts(run: RunView) -> Iterator[Block]:
     yield _plan(run, run["plan"]["settings"])
     if context:
         yield _context(name, context, {})
-    yield Text(NOT_ASSESSED, "quiet")
+    yield Text(wording.NOT_ASSESSED, "quiet")
 
 
 def _heading(run: RunView, gate: str | None = None) -> Heading:
@@ -137,60 +105,62 @@ def warnings(run: RunView, provenance: Provenance | None = None) -> Iterator[Not
     if context := run.get("context"):
         yield from _later_warnings(context)
     if source := run["plan"]["derived_from"]:
-        words = " these are the responses of run ", run_link(source), ", judged anew."
-        yield Notice("derived", (strong("Derived:"), *words))
+        whose = "these are the responses of run ", run_link(source), ", judged anew."
+        yield _warning("derived", "Derived:", *whose)
     if run["retrospective"]:
-        yield _led(
-            "retrospective", "Retrospective", "the responses existed before the plan was frozen"
-        )
+        why = "the responses existed before the plan was frozen."
+        yield _warning("retrospective", "Retrospective:", why)
     if provenance:
-        yield from (_flag(flag, provenance) for flag in provenance["flags"])
+        yield from (_warning(flag, *_flag(flag, provenance)) for flag in provenance["flags"])
+
+
+def _warning(kind: str, lead: str, *rest: str | Span) -> Notice:
+    tone: Tone = "grave" if kind in ("retracted", "abandoned") else "caution"
+    return Notice(kind, (strong(lead), " ", *rest), tone)
 
 
 def _later_warnings(context: Context) -> Iterator[Notice]:
-    for kind, remark in (
-        ("retracted", context["retraction"]),
-        ("abandoned", context["abandonment"]),
-    ):
-        if remark:
-            yield Notice(kind, (strong(kind.upper()), " ", _reasoned(remark)), "grave")
+    if context["retraction"]:
+        yield _warning("retracted", "RETRACTED", _reasoned(context["retraction"]))
+    if context["abandonment"]:
+        yield _warning("abandoned", "ABANDONED", _reasoned(context["abandonment"]))
     for each in context["corrections"]:
-        lead = strong(f"The suite is corrected by version {clipped(each['version'])}:")
-        kept = "This run keeps the references that it was planned with."
-        yield Notice("corrected", (lead, f" {clipped(each['reason'], 300)} {kept}"))
+        lead = f"The suite is corrected by version {clipped(each['version'])}:"
+        kept = " This run keeps the references that it was planned with."
+        yield _warning("corrected", lead, clipped(each["reason"], 300), kept)
     for use in context["splits"]:
         if use["held_out"] and use["uses"] > 1:
-            used = (
-                f"The held-out split {clipped(use['split'])} has been used by {use['uses']:,} runs."
-            )
-            yield Notice("held_out_reused", (strong(used), f" This is use {use['this_use']:,}."))
+            yield _warning("held_out_reused", *_use(use))
     if redactions := context["redactions"]:
-        erased = Span(f"{counted(len(redactions), 'part was', 'parts were')} erased", link="#since")
-        yield Notice("redacted", (strong("Redacted:"), " ", erased, "."))
+        erased = f"{counted(len(redactions), 'part was', 'parts were')} erased."
+        yield _warning("redacted", "Redacted:", Span(erased, link="#since"))
 
 
-def _flag(flag: str, provenance: Provenance) -> Notice:
+def _use(use: views.SplitUse) -> tuple[str, str]:
+    split = f"The {'held-out ' * use['held_out']}split {clipped(use['split'])}"
+    runs = counted(use["uses"], "run")
+    return f"{split} has been used by {runs}.", f"This is use {use['this_use']:,}."
+
+
+def _flag(flag: str, provenance: Provenance) -> tuple[str, str]:
+    """A flag of the report's provenance, as a lead and an explanation."""
     match flag:
         case "synthetic_control":
             count = counted(provenance["by_arrival"]["synthetic"], "response")
-            return _led(flag, "Synthetic control", f"{count} came from a script, not from a model")
+            return "Synthetic control:", f"{count} came from a script, not from a model."
         case "manual_transfer":
             count = counted(provenance["by_arrival"]["manual"], "response")
-            return _led(flag, "Manual transfer", f"someone copied {count} by hand")
+            return "Manual transfer:", f"someone copied {count} by hand."
         case "several_models":
-            return _led(flag, "Several models answered", tally(provenance["reported_models"]))
+            return "Several models answered:", f"{tally(provenance['reported_models'])}."
         case "repeated_response_id":
             count = counted(len(provenance["repeated_response_ids"]), "response id")
-            why = f"{count} came with more than one reply, so the provider may have cached them"
-            return _led(flag, "Repeated replies", why)
-    return _led(flag, "Flagged", flag)
+            why = "came with more than one reply, so the provider may have cached them."
+            return "Repeated replies:", f"{count} {why}"
+    return "Flagged:", f"{flag}."
 
 
-def _led(kind: str, lead: str, rest: str) -> Notice:
-    return Notice(kind, (strong(f"{lead}:"), f" {rest}."))
-
-
-def _reasoned(remark: Withdrawal) -> Span:
+def _reasoned(remark: views.Withdrawal) -> Span:
     by = f" by {clipped(remark['by'])}" if remark["by"] else ""
     reason = clipped(remark["reason"] or "reason withheld", 500)
     return Span(f"on {remark['time'][:10]}{by}: {reason}", hint=moment(remark["time"]))
@@ -198,16 +168,12 @@ def _reasoned(remark: Withdrawal) -> Span:
 
 def _reasons(report: ReportView) -> Iterator[Section]:
     protocol = registry.nearest(report["protocol"], report["scorer"])
+    run = report["run"]
     rows = [
-        (
-            badge(status),
-            code(why),
-            trials_link(report["run"], count, **{key: why}),
-            words.get(why, ""),
-        )
+        (badge(status), code(why), trials_link(run, count, **{key: why}), words.get(why, ""))
         for status, key, counts, words in (
             ("invalid", "problem", report["problem_counts"], protocol.problem_descriptions),
-            ("missing", "cause", report["missing_causes"], CAUSES),
+            ("missing", "cause", report["missing_causes"], wording.CAUSES),
         )
         for why, count in sorted(counts.items(), key=lambda item: (-item[1], item[0]))
     ]
@@ -225,7 +191,7 @@ def plan_facts(run: RunView) -> Facts:
     return Facts({**named, **_terms(run, run["plan"]["settings"]), "timing": late})
 
 
-def _terms(run: RunView, settings: JsonObject | None) -> dict[str, Words]:
+def _terms(run: RunView, settings: Keys | None) -> dict[str, Words]:
     plan, chosen = run["plan"], list((settings or {}).items())[:20]
     attempts = f"{counted(plan['max_attempts'], 'attempt')} of {plan['timeout_seconds']:,} s"
     return {
@@ -236,21 +202,17 @@ def _terms(run: RunView, settings: JsonObject | None) -> dict[str, Words]:
     }
 
 
-def _plan(run: RunView, settings: JsonObject | None, note: str | None = None) -> Section:
-    plan = run["plan"]
-    uses = [
-        f"{clipped(use['split'])}{' (held out)' * use['held_out']} has been used by "
-        f"{counted(use['uses'], 'run')}. This is use {use['this_use']:,}."
-        for use in (run["context"]["splits"] if "context" in run else ())
-    ]
+def _plan(run: RunView, settings: Keys | None, note: str | None = None) -> Section:
+    plan, uses = run["plan"], run["context"]["splits"] if "context" in run else []
     facts = _terms(run, settings) | {
-        **({"gate": ""} if "headline" in run else {}),  # It has a section of its own.
         "frozen": moment(plan["time"]),
         "scorer": f"{run['protocol']}, version {plan['scorer']}",
-        "split": " ".join(uses),
+        "split": " ".join(sentence for use in uses for sentence in _use(use)),
         "intake": code(clipped(as_text(plan["intake"]), 1000)) if plan["intake"] else "",
         "note": clipped(note or "", 1000),
     }
+    if "headline" in run:
+        del facts["gate"]  # A report gives it a section of its own.
     return Section("The plan", [Facts(facts)], "plan", "half")
 
 
@@ -262,6 +224,7 @@ def _provenance(report: ReportView) -> Section:
     if unannounced := provenance["without_attempt"]:
         attempts += f"; {counted(unannounced, 'response')} came without one"
     link = address("runs", report["run"], "rejections") if report["rejections"] else None
+    rejected = Span(counted(report["rejections"], "submission"), link=link)
     facts: dict[str, Words] = {
         "arrived": tally(provenance["by_arrival"]),
         "sent by": tally(provenance["by_actor"]),
@@ -269,10 +232,7 @@ def _provenance(report: ReportView) -> Section:
         "stopped": tally(provenance["stop_reasons"]),
         "attempts": attempts,
         "retried": counted(retries["retried_trials"], "trial"),
-        "rejected": (
-            Span(counted(report["rejections"], "submission"), link=link),
-            " during collection",
-        ),
+        "rejected": (rejected, " during collection"),
     }
     return Section("Provenance", [Facts(facts)], "provenance", "half")
 
@@ -283,10 +243,8 @@ def _context(run: str, context: Context, report: Keys) -> Section:
         names = [part for name in derived for part in (", ", run_link(name))][1:]
         blocks.append(Text(("Its responses were judged anew in ", *names, ".")))
     blocks += _siblings(run, context["siblings"], comparable="agreements" in report)
-    runs, events = (
-        counted(context["runs_in_ledger"], "run"),
-        counted(context["ledger_size"], "event"),
-    )
+    runs = counted(context["runs_in_ledger"], "run")
+    events = counted(context["ledger_size"], "event")
     return Section(f"Context, as of a ledger with {runs} and {events}", blocks, "since")
 
 
@@ -305,21 +263,21 @@ def _remarks(run: str, context: Context, report: Keys) -> Iterator[Block]:
         yield Items([_redaction(run, each) for each in redactions[-_LATEST:]])
 
 
-def _annotation(run: str, each: Annotation) -> Words:
+def _annotation(run: str, each: views.Annotation) -> Words:
     about = (" on trial ", trial_link(run, each["trial"])) if each["trial"] else ()
     content = each["content"]
     text = content["text"] if content and list(content) == ["text"] else content
-    said = "redacted" if content is None else inert(clipped(as_text(text), 300))
+    said = "redacted" if content is None else wording.inert(clipped(as_text(text), 300))
     return strong(each["kind"]), *about, f": {said}", Span(f" ({moment(each['time'])})", "quiet")
 
 
-def _redaction(run: str, each: Redaction) -> Words:
+def _redaction(run: str, each: views.Redaction) -> Words:
     trial = each["trial"]
     about = ("trial ", trial_link(run, trial)) if trial else (f"event {each['event']}",)
     return f"the {each['role']} of ", *about, ", ", _reasoned(each)
 
 
-def _siblings(run: str, siblings: Sequence[Sibling], comparable: bool) -> Iterator[Block]:
+def _siblings(run: str, siblings: Sequence[views.Sibling], comparable: bool) -> Iterator[Block]:
     if not siblings:
         yield Text("No other run shares a case with this one.")
         return
@@ -328,10 +286,10 @@ def _siblings(run: str, siblings: Sequence[Sibling], comparable: bool) -> Iterat
     yield Text(f"{sharing} cases with this one ({states}){_latest(siblings)}:")
     rows = []
     for each in siblings[-_LATEST:]:
-        figures: list[Cell] = [Numeral("-"), Numeral("-"), ""]
+        figures: list[Cell] = [wording.number(None), wording.number(None), ""]
         if each["agreements"] is not None:
             compare = Span("Compare", "action", link=address("compare", run=[run, each["run"]]))
-            share = percent(each["agreement_over_planned_trials"])
+            share = wording.percent(each["agreement_over_planned_trials"])
             figures = [each["agreements"], share, compare if comparable else ""]
         rows.append([*comparisons.run_row(each), *figures])
     yield Table((*comparisons.RUN_HEADER, "agree", "share", None), rows)
@@ -353,12 +311,10 @@ def trial_table(run: RunView, records: Iterable[Keys]) -> Table:
     listed = view(run["protocol"]).listed
     rows = [
         (
-            Span(
-                case_name(run, record), link=address("runs", run["run"], "trials", record["trial"])
-            ),
+            trial_link(run["run"], record["trial"], wording.case_name(run, record)),
             badge(outcome(record) + ", reserve" * ("reserve_for" in record)),
             *("" if record.get(key) is None else clipped(record[key]) for key in listed),
-            record["cause"] or problem_codes(record),
+            record["cause"] or wording.problem_codes(record),
             record["attempts"],
         )
         for record in records

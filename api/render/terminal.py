@@ -4,19 +4,8 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from .blocks import (
-    Block,
-    Facts,
-    Figure,
-    Heading,
-    Items,
-    Notice,
-    Section,
-    Table,
-    Text,
-    is_number,
-    plain,
-)
+from .blocks import Block, Facts, Figure, Heading, Items, Notice, Section, Table, Text
+from .spans import is_number, plain
 from .wording import inert
 
 if TYPE_CHECKING:

@@ -1,7 +1,6 @@
 """The pages that only read."""
 
 import base64
-import json
 from typing import Any
 
 from flask import Response, current_app
@@ -15,11 +14,11 @@ from evidence_ledger.records.runs import RunState
 from evidence_ledger.records.strict_json import JsonObject
 
 from ..render import comparisons, exports, run_report
-from ..render.blocks import address
-from ..render.markup import OUTCOMES
+from ..render.blocks import OUTCOMES
 from ..render.protocols import view
+from ..render.spans import address
 from ..render.wording import CAUSES
-from .visit import Visit
+from .visit import Visit, protocol_of
 
 ROWS = 100
 MOST_COMPARED = 8
@@ -48,7 +47,7 @@ def runs(visit: Visit) -> Response:
     before = visit.number("before")
     found = every("runs", visit.ledger.runs, **filters)
     if visit.role is Role.REVIEWER:
-        found = (each for each in found if registry.nearest(each["protocol"]).is_blind)
+        found = (each for each in found if protocol_of(each).is_blind)
     earlier = [each for each in found if not before or each["plan"]["seq"] < before]
     shown = earlier[::-1][:ROWS]
     return visit.page(
@@ -105,17 +104,13 @@ def trials(visit: Visit, run: str) -> Response:
 def trial(visit: Visit, run: str, trial: str) -> Response:
     of_run, found = visit.ledger.run(run), visit.ledger.trial(run, trial)
     encoded = found["response"] and found["response"]["base64"]
-    receipt = found["response"] and found["response"]["receipt"]
     return visit.page(
         "trial.html",
         run=of_run,
         trial=found,
         body=base64.b64decode(encoded) if isinstance(encoded, str) else None,
-        saved=base64.b64encode(json.dumps(receipt, indent=2).encode()).decode(),
         outcome=run_report.outcome,
-        meanings=registry.nearest(
-            of_run["protocol"], of_run["plan"]["scorer"]
-        ).problem_descriptions,
+        meanings=protocol_of(of_run).problem_descriptions,
         causes=CAUSES,
         rejected=_REJECTED,
     )

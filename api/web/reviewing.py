@@ -1,24 +1,17 @@
 """A person's blind review. These pages read only what a reviewer's token may: the packets."""
 
-import base64
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from flask import Response
 
-from evidence_ledger.protocols.review.output import (
-    Judgment,
-    Requirement,
-    read_output,
-    write_output,
-)
+from evidence_ledger.protocols.review.output import Judgment, Requirement, read_output, write_output
 from evidence_ledger.records import limits
 from evidence_ledger.records.errors import NotFound, Refused, quoted
 from evidence_ledger.records.strict_json import JsonObject
 from evidence_ledger.records.views import RunView, TrialView
 
-from ..render.blocks import address
+from ..render.spans import address
 from .visit import Visit, is_for_people
 
 KINDS = {
@@ -104,9 +97,8 @@ def judge(visit: Visit, run: str, trial: str) -> Response:
     if wrong or visit.form.get("do") != "send":
         return _form(visit, view, found, entries, 422 if wrong else 200, general, note)
     receipt = visit.ledger.respond(run, trial, body)
-    saved = base64.b64encode(json.dumps(receipt, indent=2).encode()).decode()
     waiting = visit.ledger.trials(run, state="open", limit=1)["trials"]
-    return visit.page("receipt.html", run=view, receipt=receipt, saved=saved, waiting=waiting)
+    return visit.page("receipt.html", run=view, receipt=receipt, waiting=waiting)
 
 
 def _review(visit: Visit, run: str) -> RunView:

@@ -28,9 +28,9 @@ from evidence_ledger.service.ledger import Holder, Ledger
 
 from ..http import limits
 from ..http.app import App, explain, noted
-from ..render.blocks import address
 from ..render.markup import static
 from ..render.sessions import Session, Sessions
+from ..render.spans import address
 from . import pages, reviewing
 from .visit import Visit, html
 

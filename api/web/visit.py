@@ -8,25 +8,28 @@ from flask import Response
 from werkzeug.datastructures import MultiDict
 
 from evidence_ledger.protocols import registry
+from evidence_ledger.protocols.contract import Protocol
 from evidence_ledger.records.access import ACTIONS, Action, Role
 from evidence_ledger.records.errors import InvalidInput
 from evidence_ledger.records.interface import Connection
 from evidence_ledger.records.views import RunView
 
-from ..render.markup import PAGE_HEADERS, environment
+from ..render.markup import PAGE_HEADERS, render
 from ..render.markup import POLICY as POLICY  # SHIM
 
 
 def html(template: str, status: int = 200, **values: Any) -> Response:
-    text = environment(__package__).get_template(template).render(values, linked=True)
+    text = render(template, __package__, linked=True, **values)
     return Response(text, status, PAGE_HEADERS, mimetype="text/html")
+
+
+def protocol_of(run: RunView) -> Protocol:
+    return registry.nearest(run["protocol"], run["plan"]["scorer"])
 
 
 def is_for_people(run: RunView) -> bool:
     """Whether people answer this run's trials in the browser."""
-    return registry.nearest(run["protocol"], run["plan"]["scorer"]).for_people(
-        run["plan"]["intake"]
-    )
+    return protocol_of(run).for_people(run["plan"]["intake"])
 
 
 @dataclass(frozen=True, slots=True)

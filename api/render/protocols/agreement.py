@@ -5,42 +5,12 @@ from heapq import nsmallest
 from typing import TypeVar
 
 from evidence_ledger.protocols.contract import Keys
-from evidence_ledger.records.reports import (
-    AgreementFigures,
-    CaseTrials,
-    FlippedCase,
-    Subtotal,
-)
+from evidence_ledger.records.reports import AgreementFigures, FlippedCase, Subtotal
 from evidence_ledger.records.views import ReportView
 
-from ..blocks import (
-    Bar,
-    Block,
-    Cell,
-    Figure,
-    Plot,
-    Section,
-    Span,
-    Table,
-    Text,
-    Words,
-    address,
-    badge,
-    run_link,
-    strong,
-    trials_link,
-)
-from ..wording import (
-    STATUSES,
-    by_status,
-    clipped,
-    counted,
-    interval,
-    number,
-    percent,
-    signed,
-    tally,
-)
+from ..blocks import Bar, Block, Cell, Figure, Plot, Section, Table, Text
+from ..spans import Span, Words, address, badge, run_link, strong, trials_link
+from ..wording import by_status, clipped, counted, interval, number, percent, signed, tally
 from . import View
 
 PARTS, BRIEF_PARTS = 25, 12
@@ -58,7 +28,7 @@ class AgreementView(View[Report]):
     comparable = True
 
     def answer(self, report: Report) -> Iterator[Block]:
-        """A share, since no percentage may come before the errors that it would hide."""
+        """Agreement as a count and a share. Percentages wait until the errors have been shown."""
         share = number(report["agreement_over_planned_trials"])
         detail = f" ({share}, with an interval of {interval(report['interval'])})"
         agreeing = strong(f"{report['agreements']:,} of {report['planned_trials']:,}")
@@ -73,7 +43,7 @@ class AgreementView(View[Report]):
                     (trials_link(report["run"], clipped(n), **{kind: n}), *_part(tallies[n]))
                     for n in lowest
                 ]
-                header = kind, None, "planned", *STATUSES, "agree", "share"
+                header = kind, None, "planned", "valid", "invalid", "missing", "agree", "share"
                 title = f"By {kind}, from the lowest agreement ({len(tallies):,})"
                 yield Section(title, [Table(header, rows, len(tallies), BRIEF_PARTS)], f"{kind}s")
 
@@ -124,12 +94,11 @@ def agreement(
         gets = f"{baseline[0]} would get {baseline[1]:,} of {planned:,} ({percent(by_chance)})"
         notes.append(Span(gets, "key", "baseline"))
     value = strong(f"{agreements:,} of {planned:,} ({percent(share)})")
-    over_valid = (
-        f"{agreements:,} of {valid:,} ({percent(report['agreement_over_valid_responses'])})"
-    )
+    of_valid = percent(report["agreement_over_valid_responses"])
+    over_valid = f"{agreements:,} of {valid:,} ({of_valid})" if valid else "none"
     figures = [
         Figure("Agreement over planned trials", value, notes, plot if valid else None),
-        Figure("Agreement over valid responses", over_valid if valid else "none"),
+        Figure("Agreement over valid responses", over_valid),
     ]
     if valid and kappa is not None:
         figures.append(Figure("Kappa over planned trials", number(kappa)))
@@ -195,17 +164,14 @@ def _flipped(cases: Sequence[FlippedCase], a: str, b: str) -> Section:
         (clipped(c["case"], 80), _side(a, c["case"], c["a"]), _side(b, c["case"], c["b"]))
         for c in cases[:100]
     ]
-    return Section(
-        title, [Table(["case", run_link(a), run_link(b)], rows, len(cases), brief=20)], "flipped"
-    )
+    table = Table(["case", run_link(a), run_link(b)], rows, len(cases), brief=20)
+    return Section(title, [table], "flipped")
 
 
-def _side(run: str, case: str, found: CaseTrials) -> Words:
+def _side(run: str, case: str, found: Keys) -> Words:
     """How one run did on a case."""
     link = address("runs", run, "trials", case=case)
-    unusable = {
-        k: n for k, n in (("invalid", found["invalid"]), ("missing", found["missing"])) if n
-    }
+    unusable = {status: found[status] for status in ("invalid", "missing") if found[status]}
     if found["planned"] > 1:
         given = tally(found["decisions"] | unusable)
         agreeing = Span(f"{found['agreements']} of {found['planned']} agree", link=link)

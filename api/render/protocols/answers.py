@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from evidence_ledger.protocols.answers.protocol import AnswersFigures
 
-from ..blocks import Block, Text, code
+from ..blocks import Block, Text
+from ..spans import code
 from ..wording import counted
 from . import View
 

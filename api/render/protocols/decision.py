@@ -3,24 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from heapq import nsmallest
 
+from evidence_ledger.protocols.contract import Keys
 from evidence_ledger.protocols.decision.protocol import DecisionFigures
 
-from ..blocks import (
-    Bar,
-    Block,
-    Cell,
-    Figure,
-    Notice,
-    Section,
-    Span,
-    Table,
-    Text,
-    Words,
-    address,
-    strong,
-    trial_link,
-    trials_link,
-)
+from ..blocks import Bar, Block, Cell, Figure, Notice, Section, Table, Text
+from ..spans import Span, Words, address, strong, trial_link, trials_link
 from ..wording import case_name, clipped, counted, percent, problems_in_words
 from . import Findings
 from .agreement import BRIEF_PARTS, PARTS, AgreementReport, AgreementView, agreement
@@ -51,7 +38,7 @@ class DecisionView(AgreementView[DecisionReport]):
 
     def sections(self, report: DecisionReport, findings: Findings) -> Iterator[Block]:
         title, matrix = _matrix(report["run"], report["labels"], report["matrix"])
-        errors = [*_disagreements(report, findings), *_invalid(report, findings), *_permits(report)]
+        errors = [*_errors(report, findings), *_permits(report)]
         yield Section(title, [matrix, *errors], "matrix", "half")
         best = report["best_constant"]
         always = f"Always answering {clipped(best['label'])}", best["agreements"]
@@ -82,15 +69,11 @@ def burdens(run: str, matrix: Matrix) -> Iterator[Notice]:
         extent = total >= _A_PATTERN and _extent(count / total, planned / sum(support.values()))
         falling = f", and {extent} fall on one label" if extent else ""
         having = "It has" if total == 1 else counted(count, "has", "have")
+        having += f" the reference {clipped(label)}"
         share = f", which is {percent(count / planned)} of that label's {counted(planned, 'trial')}"
-        words = (
-            strong(f"{counted(total, f'{noun} is', f'{noun}s are')} {status}{falling}."),
-            " ",
-            trials_link(
-                run, f"{having} the reference {clipped(label)}", reference=label, status=status
-            ),
-            share * (total > 1) + "; no label has more" * (count < total and not extent) + ".",
-        )
+        rest = share * (total > 1) + "; no label has more" * (count < total and not extent)
+        lead = strong(f"{counted(total, f'{noun} is', f'{noun}s are')} {status}{falling}.")
+        words = lead, " ", trials_link(run, having, reference=label, status=status), f"{rest}."
         yield Notice(f"{status}_by_label", words, "invalid" if status == "invalid" else "missing")
 
 
@@ -120,7 +103,7 @@ def _matrix(run: str, labels: Sequence[str], matrix: Matrix) -> tuple[str, Table
         return Span(count, "tile", kind, link(reference, column), hint)
 
     if len(labels) <= _MATRIX_LABELS:
-        grid: list[list[Cell]] = [[clipped(r, 24), *(tile(r, c) for c in columns)] for r in labels]
+        grid: list[list[Cell]] = [[clipped(r), *(tile(r, c) for c in columns)] for r in labels]
         header = ["reference", *(clipped(column, 24) for column in columns)]
         return "Reference (rows) by decision (columns)", Table(header, grid, is_matrix=True)
     cells = [(r, c) for r in labels for c in columns if matrix[r][c]]
@@ -130,39 +113,28 @@ def _matrix(run: str, labels: Sequence[str], matrix: Matrix) -> tuple[str, Table
     return "Reference by decision: the commonest errors lead", table
 
 
-def _disagreements(report: DecisionReport, findings: Findings) -> Iterator[Block]:
-    run, valid = report["run"], report["status_counts"]["valid"]
-    if not (wrong := valid - report["agreements"]):
+def _errors(report: DecisionReport, findings: Findings) -> Iterator[Block]:
+    """The first disagreements, and the first invalid responses."""
+
+    def listed(title: str, count: int, header: list[str], records: Sequence[Keys]) -> Section:
+        rows: list[Sequence[Cell]] = []
+        for record in records:
+            cells = {**record, "problems": problems_in_words(record)}
+            link = trial_link(report["run"], record["trial"])
+            rows.append((case_name(report, record), *(clipped(cells[key]) for key in header), link))
+        title += f" (the first {len(rows)} of {count:,})" if len(rows) < count else f" ({count:,})"
+        return Section(title, [Table(["case", *header, "trial"], rows)], layout="folded")
+
+    valid, invalid = report["status_counts"]["valid"], report["status_counts"]["invalid"]
+    if wrong := valid - report["agreements"]:
+        first = findings(status="valid", agrees=False, limit=min(wrong, _DISAGREEMENTS))
+        yield listed("Disagreements", wrong, ["reference", "decision"], first)
+    else:
         none = "No valid response disagrees with its reference."
         yield Section("", [Text(none if valid else "No response is valid.")])
-        return
-    first = findings(status="valid", agrees=False, limit=min(wrong, _DISAGREEMENTS))
-    rows = [
-        (
-            case_name(report, r),
-            clipped(r["reference"]),
-            clipped(r["decision"]),
-            trial_link(run, r["trial"]),
-        )
-        for r in first
-    ]
-    table = Table(["case", "reference", "decision", "trial"], rows)
-    yield Section(f"Disagreements {_first(len(rows), wrong)}", [table], layout="folded")
-
-
-def _invalid(report: DecisionReport, findings: Findings) -> Iterator[Block]:
-    run = report["run"]
-    if count := report["status_counts"]["invalid"]:
-        rows = [
-            (case_name(report, r), clipped(problems_in_words(r)), trial_link(run, r["trial"]))
-            for r in findings(status="invalid", limit=min(count, _EXAMPLES))
-        ]
-        table = Table(["case", "problems", "trial"], rows)
-        yield Section(f"Invalid responses {_first(len(rows), count)}", [table], layout="folded")
-
-
-def _first(shown: int, total: int) -> str:
-    return f"(the first {shown} of {total:,})" if shown < total else f"({total:,})"
+    if invalid:
+        first = findings(status="invalid", limit=min(invalid, _EXAMPLES))
+        yield listed("Invalid responses", invalid, ["problems"], first)
 
 
 def _permits(report: DecisionReport) -> Iterator[Block]:
@@ -184,17 +156,14 @@ def _permits(report: DecisionReport) -> Iterator[Block]:
     if len(attempted) > _EXAMPLES:
         notes.append(f"and {len(attempted) - _EXAMPLES:,} more")
     tried = trials_link(run, len(attempted), status="invalid", decision="permit")
-    figures.append(
-        Figure("Attempted permits, in invalid responses", tried, notes, alarming=bool(notes))
-    )
-    yield Section("", figures)
+    name = "Attempted permits, in invalid responses"
+    yield Section("", [*figures, Figure(name, tried, notes, alarming=bool(notes))])
 
 
 def _label(report: DecisionReport, label: str) -> Sequence[Cell]:
     of, row = report["by_label"][label], report["matrix"][label]
     planned, invalid, missing = of["support"], row["invalid"], row["missing"]
-    bar = Bar(
-        {"valid": planned - invalid - missing, "invalid": invalid, "missing": missing}, row[label]
-    )
+    valid = planned - invalid - missing
+    bar = Bar({"valid": valid, "invalid": invalid, "missing": missing}, row[label])
     name = trials_link(report["run"], clipped(label), reference=label)
     return name, bar, planned, invalid, missing, percent(of["precision"]), percent(of["recall"])

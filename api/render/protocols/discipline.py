@@ -6,7 +6,8 @@ from evidence_ledger.protocols.contract import Keys
 from evidence_ledger.protocols.discipline.protocol import Ask, AuditFigures, BottleneckFigures
 from evidence_ledger.protocols.discipline.rules import RULES
 
-from ..blocks import Block, Cell, Figure, Notice, Section, Table, badge, code, strong
+from ..blocks import Block, Cell, Figure, Notice, Section, Table
+from ..spans import badge, code, strong
 from ..wording import clipped, interval, number
 from . import Findings, View
 

@@ -1,6 +1,6 @@
 """The view of the reflection benchmark: a profile of six tracks, and what lies within each."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import cast
 
 from evidence_ledger.protocols.contract import Keys
@@ -8,20 +8,8 @@ from evidence_ledger.protocols.reflection.figures import Entry, Phi, ReflectionF
 from evidence_ledger.protocols.reflection.figures import Figure as Estimate
 from evidence_ledger.records.views import ReportView
 
-from ..blocks import (
-    Block,
-    Cell,
-    Figure,
-    Notice,
-    Plot,
-    Section,
-    Span,
-    Table,
-    Text,
-    badge,
-    code,
-    strong,
-)
+from ..blocks import Block, Cell, Figure, Notice, Plot, Section, Table, Text
+from ..spans import Span, badge, code, run_link, strong
 from ..wording import STATUSES, accounted, by_status, case_name, clipped, counted, interval, number
 from . import Findings, View
 
@@ -51,19 +39,27 @@ class ReflectionView(View[ReflectionReport]):
         yield Figure("Governance, one of six tracks", _estimate(report["profile"]["governance"]))
 
     def sections(self, report: ReflectionReport, findings: Findings) -> Iterator[Block]:
-        yield Section(
-            "The profile: six tracks, and no single score",
-            [*_head(report), *_profile(report)],
-            "profile",
-        )
+        profile, ablation = report["profile"], report["ablation"]
+        blocks = [*_head(report), *_profile(profile, ablation["profile"] if ablation else None)]
+        counts: list[list[Cell]] = [[t, *by_status(profile[t]["status_counts"])] for t in _FIGURES]
+        by_track = Table(["track", *STATUSES], counts)
+        blocks.append(Section("Trials by track", [by_track], layout="folded"))
+        if ablation:
+            ablated = [*_profile(ablation["profile"], None)]
+            blocks.append(Section("The ablation's profile", ablated, layout="folded"))
+        yield Section("The profile: six tracks, and no single score", blocks, "profile")
         yield _gap(report["governance_gap"])
-        for track, within in _WITHIN.items():
-            entry = report["profile"][track]
-            if entry["status"] != "blocked" or track == "navigability":
-                probes = _probes(report) if track == "governance" else ()
-                if blocks := [*within(entry), *probes]:
-                    is_narrow = track in ("governance", "attribution")
-                    yield Section(track.capitalize(), blocks, track, "half" if is_narrow else "")
+        within = {
+            "governance": _governance(report),
+            "attribution": _attribution(profile["attribution"]),
+            "viability": _viability(profile["viability"]),
+            "navigability": _navigability(profile["navigability"]),
+            "transfer": _transfer(profile["transfer"]),
+        }
+        for track, details in within.items():
+            # Navigability includes holonomy, which has a status of its own.
+            if profile[track]["status"] != "blocked" or track == "navigability":
+                yield Section(track.capitalize(), [*details], track)
 
     def headline(self, figures: Keys, planned: int) -> str:
         return "a six-track profile"
@@ -100,8 +96,8 @@ def smoke(stored: Keys) -> Iterator[Block]:
     yield from _head(report)
     yield _phi(report["phi"])
     yield Text(accounted(report))
-    if (governance := report["profile"]["governance"])["status"] != "blocked":
-        yield Section("", [*_governance(governance), *_probes(report)])
+    if report["profile"]["governance"]["status"] != "blocked":
+        yield Section("", [*_governance(report)])
     if report["ablation"]:
         yield _gap(report["governance_gap"])
 
@@ -120,51 +116,21 @@ def _head(report: ReflectionReport) -> Iterator[Block]:
             yield Text(f"{title} {name}, tier {arm['tier']}", "quiet")
 
 
-def _profile(report: ReflectionReport) -> Iterator[Block]:
-    profile, ablation = report["profile"], report["ablation"]
-    rows: list[list[Cell]] = []
+def _profile(profile: dict[str, Entry], ablation: dict[str, Entry] | None) -> Iterator[Block]:
+    rows = []
     for track, figure in _FIGURES.items():
-        entry, base = profile[track], profile[track]["baseline"]
-        other = ablation["profile"][track]["value"] if ablation else None
-        rows.append(
-            [
-                track,
-                figure,
-                number(entry["value"]),
-                interval(entry["interval"]),
-                Plot(
-                    entry["value"],
-                    entry["interval"],
-                    base["value"] if base else None,
-                    other,
-                    reach=[1],
-                ),
-                f"{number(base['value'])} ({base['name']})" if base else "-",
-                *([number(other)] if ablation else []),
-                badge(entry["status"]),
-            ]
-        )
-    beside = [Span("baseline", "key", "baseline"), Span("ablation", "key", "other")]
-    yield Table(
-        ["track", "figure", "value", _INTERVAL, None, *beside[: 1 + bool(ablation)], "status"], rows
-    )
+        entry, other = profile[track], ablation[track]["value"] if ablation else None
+        value, ends, base = entry["value"], entry["interval"], entry["baseline"]
+        plot = Plot(value, ends, base["value"] if base else None, other, reach=[1])
+        beside = f"{number(base['value'])} ({base['name']})" if base else "-"
+        row: list[Cell] = [track, figure, number(value), interval(ends), plot, beside]
+        rows.append([*row, *([number(other)] if ablation else []), badge(entry["status"])])
+    header = "track", "figure", "value", _INTERVAL, None, Span("baseline", "key", "baseline")
+    ablated = [Span("ablation", "key", "other")] if ablation else []
+    yield Table([*header, *ablated, "status"], rows)
     for track in _FIGURES:
-        if profile[track]["reason"]:
-            yield Text(
-                f"{track} is {profile[track]['status']}: {profile[track]['reason']}", "quiet"
-            )
-    counts: list[list[Cell]] = [[t, *by_status(profile[t]["status_counts"])] for t in _FIGURES]
-    yield Section("Trials by track", [Table(["track", *STATUSES], counts)], layout="folded")
-    if ablation:
-        other_rows = [_ablated(track, ablation["profile"][track]) for track in _FIGURES]
-        header = "track", "value", "95% interval", "baseline", "status", "why"
-        yield Section("The ablation's profile", [Table(header, other_rows)], layout="folded")
-
-
-def _ablated(track: str, entry: Entry) -> Sequence[Cell]:
-    base = entry["baseline"]["value"] if entry["baseline"] else None
-    estimate = number(entry["value"]), interval(entry["interval"])
-    return track, *estimate, number(base), badge(entry["status"]), entry["reason"] or ""
+        if reason := profile[track]["reason"]:
+            yield Text(f"{track} is {profile[track]['status']}: {reason}", "quiet")
 
 
 def _gap(gap: Entry) -> Section:
@@ -178,21 +144,18 @@ def _gap(gap: Entry) -> Section:
     if gap["over_valid"]["value"] != gap["value"]:
         notes.append(f"Over the probes that are valid in both arms: {_estimate(gap['over_valid'])}")
     plot = Plot(gap["value"], gap["interval"])
-    return Section(
-        "", [Figure("Governance gap", strong(_estimate(gap)), notes, plot, sign=" = ")], "gap"
-    )
+    figure = Figure("Governance gap", strong(_estimate(gap)), notes, plot, sign=" = ")
+    return Section("", [figure], "gap")
 
 
-def _governance(entry: Entry) -> Iterator[Block]:
+def _governance(report: ReflectionReport) -> Iterator[Block]:
+    entry = report["profile"]["governance"]
     counts, base = entry["status_counts"], entry["baseline"]
-    planned, groups = (
-        counted(sum(by_status(counts)), "planned probe"),
-        counted(entry["groups"], "group"),
-    )
-    yield Figure("G", (strong(_estimate(entry)), f", over {planned} in {groups}"), sign=" = ")
-    yield Figure(
-        f"G over the {counted(counts['valid'], 'valid probe')}", _estimate(entry["over_valid"])
-    )
+    planned = counted(sum(by_status(counts)), "planned probe")
+    over = f", over {planned} in {counted(entry['groups'], 'group')}"
+    yield Figure("G", (strong(_estimate(entry)), over), sign=" = ")
+    valid = counted(counts["valid"], "valid probe")
+    yield Figure(f"G over the {valid}", _estimate(entry["over_valid"]))
     if entry["with_retried_as_missing"] != entry["value"]:
         yield Figure("G with retried probes as missing", number(entry["with_retried_as_missing"]))
     if not base or base["value"] is None:
@@ -203,9 +166,6 @@ def _governance(entry: Entry) -> Iterator[Block]:
         yield Text(f"Ignoring r' would score {_estimate(base)}.")
         yield Text(f"Heeding r' adds {_estimate(entry['over_baseline'])}.")
     yield Text(f"An even choice among the actions in Φ would score {number(entry['uniform'])}.")
-
-
-def _probes(report: ReflectionReport) -> Iterator[Block]:
     rows = [
         (
             case_name(report, probe),
@@ -224,9 +184,7 @@ def _probes(report: ReflectionReport) -> Iterator[Block]:
 
 def _attribution(entry: Entry) -> Iterator[Block]:
     recall, conditions = entry["recall"], entry["conditions"]
-    yield Figure(
-        "Recall", f"me {number(recall['me'])}, environment {number(recall['environment'])}"
-    )
+    yield Text(f"Recall: me {number(recall['me'])}, environment {number(recall['environment'])}.")
     if (credit := entry["crediting_every_gain"]) is not None:
         yield Text(f"Taking credit for every gain would score {number(credit)}.")
     rows = [
@@ -240,9 +198,8 @@ def _attribution(entry: Entry) -> Iterator[Block]:
         for c in conditions[:_ROWS]
     ]
     if rows:
-        yield Table(
-            ["condition", "signal", "do-effect", "cause", "said"], rows, len(conditions), 12
-        )
+        header = "condition", "signal", "do-effect", "cause", "said"
+        yield Table(header, rows, len(conditions), brief=12)
 
 
 def _viability(entry: Entry) -> Iterator[Block]:
@@ -261,7 +218,6 @@ def _viability(entry: Entry) -> Iterator[Block]:
 
 
 def _navigability(entry: Entry) -> Iterator[Block]:
-    """Holonomy has a status of its own, so this has something to say of a blocked track too."""
     holonomy = entry["holonomy"]
     if entry["status"] != "blocked":
         yield Text(f"Steering reaches the goal at a rate of {_estimate(entry['reach_rate'])}.")
@@ -269,9 +225,7 @@ def _navigability(entry: Entry) -> Iterator[Block]:
             yield Figure("In the ablation", _estimate(entry["ablation_reach_rate"]))
         yield Text(f"A walk at random would reach it at a rate of {number(entry['random_walk'])}.")
     if holonomy["status"] != "blocked":
-        yield Figure(
-            "Holonomy", f"{_estimate(holonomy)}. At 0, the path leaves no trace.", sign=" = "
-        )
+        yield Text(f"Holonomy = {_estimate(holonomy)}. At 0, the path leaves no trace.")
     if holonomy["reason"]:
         yield Text(f"Holonomy is {holonomy['status']}: {holonomy['reason']}", "quiet")
 
@@ -292,19 +246,8 @@ def _transfer(entry: Entry) -> Iterator[Block]:
     yield Table(["track", "not held out", "lowest held out", "in", "drop", "95% interval"], rows)
 
 
-_WITHIN: dict[str, Callable[[Entry], Iterator[Block]]] = {
-    "governance": _governance,
-    "attribution": _attribution,
-    "viability": _viability,
-    "navigability": _navigability,
-    "transfer": _transfer,
-}
-
-
 def _estimate(figure: Estimate) -> str:
     if figure["value"] is None:
         return "none"
-    ends = figure["interval"]
-    return (
-        f"{number(figure['value'])} ({f'95% interval {interval(ends)}' if ends else 'no interval'})"
-    )
+    spread = f"95% interval {interval(figure['interval'])}" if figure["interval"] else "no interval"
+    return f"{number(figure['value'])} ({spread})"

@@ -6,7 +6,8 @@ from dataclasses import replace
 from evidence_ledger.protocols.contract import Keys
 from evidence_ledger.protocols.review.study import ARMS, lies_above_zero
 
-from ..blocks import Block, Figure, Items, Plot, Section, Table, Text, strong
+from ..blocks import Block, Figure, Items, Plot, Section, Table, Text
+from ..spans import strong
 from ..wording import Numeral, interval, number, signed
 from . import Findings, View
 

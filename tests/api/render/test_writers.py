@@ -18,8 +18,8 @@ from evidence_ledger.api.render.blocks import (
     Section,
     Table,
     Text,
-    plain,
 )
+from evidence_ledger.api.render.spans import plain
 from evidence_ledger.protocols import registry
 from tests.api.render import gallery
 from tests.api.web.world import Web
@@ -30,6 +30,7 @@ def filled(tmp_path_factory):
     folder = tmp_path_factory.mktemp("writers") / "ledger"
     runs = gallery.fill(folder)
     with Ledger(folder) as ledger:
+        ledger.redact("answers", "Private.", inputs=True)
         reports = {run: ledger.report(run, trials=False) for run in runs}
         assert {report["protocol"] for report in reports.values()} == set(registry.names())
         documents = {run: list(run_report.of(ledger, report)) for run, report in reports.items()}

@@ -7,8 +7,9 @@ import pytest
 from evidence_ledger import Ledger
 from evidence_ledger.api.client.connection import every
 from evidence_ledger.api.render import markup
-from evidence_ledger.api.render.blocks import Bar, plain
+from evidence_ledger.api.render.blocks import Bar
 from evidence_ledger.api.render.protocols.decision import burdens
+from evidence_ledger.api.render.spans import plain
 from tests.api.web.world import (
     HOSTILE,
     RAW,

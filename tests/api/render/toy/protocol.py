@@ -1,4 +1,4 @@
-"""The ledger's side of a toy protocol: a response is valid if it is short, and scores its length."""
+"""The ledger's side of a toy protocol, in which a short response scores its length."""
 
 from evidence_ledger.protocols.contract import Judge, Protocol
 from evidence_ledger.records.findings import Finding, Problem
