@@ -14,7 +14,7 @@ ROOT = Path(__file__).resolve().parents[1]
 
 
 def take(sign_in: str, file: Path) -> None:
-    with chromium() as browser, tab(browser, viewport={"width": 1160, "height": 745}) as page:
+    with chromium() as browser, tab(browser, viewport={"width": 1160, "height": 925}) as page:
         page.goto(sign_in)
         page.get_by_role("link", name="pilot-1").click()
         page.wait_for_load_state()

@@ -13,7 +13,7 @@ from evidence_ledger.records.errors import Fault, InvalidInput, Refused, quoted
 from evidence_ledger.records.strict_json import JsonObject
 
 from ..render import comparisons
-from .options import Command, Place, json_option, place_options
+from .options import Command, Place, ledger_options
 from .output import say_json, show
 
 FLAGS = {
@@ -98,8 +98,7 @@ def _cell(pair: str, labels: Callable[[], Sequence[str] | None]) -> JsonObject:
     is_flag=True,
     help="Compare on the cases that both runs have, and say how many are left out.",
 )
-@place_options
-@json_option
+@ledger_options
 def compare(runs: tuple[str, ...], shared_cases: bool, place: Place, as_json: bool) -> None:
     """Show the agreement of run A minus that of run B, paired on the same cases.
 
@@ -130,8 +129,7 @@ def compare(runs: tuple[str, ...], shared_cases: bool, place: Place, as_json: bo
 @click.command()
 @click.argument("run")
 @gate_options
-@place_options
-@json_option
+@ledger_options
 def gate(run: str, gate_limits: Limits, place: Place, as_json: bool) -> int:
     """Check the report of RUN against limits, and exit with 4 unless it keeps them all.
 

@@ -12,7 +12,6 @@ from ..render.terminal import note as note
 from ..render.terminal import say as say
 from ..render.terminal import show as show
 from ..render.terminal import table as table
-from ..render.wording import inert as inert  # SHIM
 from .options import Place
 
 

@@ -13,10 +13,9 @@ from evidence_ledger.records.strict_json import JsonObject
 from ..files.new_files import new_file, new_folder
 from ..render import REPORT_FORMATS, exports, run_report
 from ..render.wording import accounted, counted
-from .options import Place, json_option, place_options
+from .options import PATH, Place, ledger_options
 from .output import advise, note, say, say_all, say_document, say_json, show
 
-_PATH = click.Path(path_type=Path)
 _TO_FOLDER = "Also write report.json and the raw responses to this new folder."
 _SUFFIXES = {".json": "json", ".csv": "csv", ".md": "md", ".xml": "junit", ".html": "html"}
 
@@ -28,10 +27,9 @@ no_trials_option = click.option(
 @click.command()
 @click.argument("run")
 @click.option("--seal", is_flag=True, help="Seal the run first, if it is still open.")
-@click.option("--output", type=_PATH, metavar="DIR", help=_TO_FOLDER)
+@click.option("--output", type=PATH, metavar="DIR", help=_TO_FOLDER)
 @no_trials_option
-@place_options
-@json_option
+@ledger_options
 def score(
     run: str, seal: bool, output: Path | None, no_trials: bool, place: Place, as_json: bool
 ) -> None:
@@ -63,11 +61,10 @@ def score(
     help="Write it in this format, to stdout or to --output FILE.",
 )
 @click.option(
-    "--output", type=_PATH, metavar="PATH", help=f"{_TO_FOLDER} With --format, a new file."
+    "--output", type=PATH, metavar="PATH", help=f"{_TO_FOLDER} With --format, a new file."
 )
 @no_trials_option
-@place_options
-@json_option
+@ledger_options
 def report(
     run: str, kind: str | None, output: Path | None, no_trials: bool, place: Place, as_json: bool
 ) -> None:

@@ -1,4 +1,4 @@
-"""Reports and lists as other programs read them. The commands and the server share these."""
+"""Documents made of typed blocks, and their writers. The commands and the server share these."""
 
 MEDIA_TYPES = {
     "json": "application/json",

@@ -14,7 +14,6 @@ from evidence_ledger.records import limits
 from evidence_ledger.records.interface import Connection, every
 from evidence_ledger.records.strict_json import JsonObject
 from evidence_ledger.records.views import Annotation, ReportView
-from evidence_ledger.runs import context
 
 from ..files.long_json import object_lines
 from ..files.run_folder import RESPONSES, response_name, safe_id
@@ -99,9 +98,11 @@ def _csv(ledger: Connection, report: ReportView) -> Iterator[str]:
 
 def _verdicts(annotations: list[Annotation]) -> dict[str, str]:
     """The verdict on each judged trial's explanation, from each reviewer's latest one."""
+    from evidence_ledger.runs.context import KIND
+
     latest: dict[str, dict[str, str]] = defaultdict(dict)
     for each in annotations:
-        if each["kind"] == context.KIND and each["trial"] and each["content"]:
+        if each["kind"] == KIND and each["trial"] and each["content"]:
             latest[each["trial"]][each["actor"]] = each["content"]["verdict"]
     given = {trial: set(by_actor.values()) for trial, by_actor in latest.items()}
     return {trial: each.pop() if len(each) == 1 else "disputed" for trial, each in given.items()}

@@ -126,10 +126,3 @@ def problem_codes(record: Mapping[str, Any], separator: str = ", ") -> str:
 
 def problems_in_words(record: Mapping[str, Any]) -> str:
     return ", ".join(" ".join(problem.values()) for problem in record["problems"])
-
-
-def outcome_in_words(record: Mapping[str, Any]) -> str:  # SHIM
-    from .protocols import view
-
-    own = {"decision": "decision", "score": "graded", "track": "reflection"}
-    return view(next((name for key, name in own.items() if key in record), "")).outcome(record)

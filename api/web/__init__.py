@@ -1,5 +1,1 @@
-"""The web interface."""
-
-from ..render import markup as rendering  # SHIM
-
-__all__ = ["rendering"]  # SHIM
+"""The web pages, which `serve` adds to the REST API."""

@@ -15,7 +15,6 @@ from evidence_ledger.records.interface import Connection
 from evidence_ledger.records.views import RunView
 
 from ..render.markup import PAGE_HEADERS, render
-from ..render.markup import POLICY as POLICY  # SHIM
 
 
 def html(template: str, status: int = 200, **values: Any) -> Response:

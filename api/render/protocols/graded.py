@@ -25,6 +25,10 @@ class GradedView(AgreementView[GradedReport]):
     columns = ("score", "agrees")
     listed = ("score",)
 
+    def answer(self, report: GradedReport) -> Iterator[Block]:
+        yield from super().answer(report)
+        yield from _left_out(report)
+
     def sections(self, report: GradedReport, findings: Findings) -> Iterator[Block]:
         rule = report["harness"]
         stated: Keys = report.get("harness_result") or {}
@@ -33,7 +37,6 @@ class GradedView(AgreementView[GradedReport]):
         blocks: list[Block] = [
             Text(report["notice"]),
             *_pass_rule(report, stated),
-            Section("", [*_left_out(report)]),
             Table(["figure", "value", "counts"], [*figures(report)]),
         ]
         if report["partial_scores"] and rule["pass_min"] is None:

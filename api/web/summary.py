@@ -1,1 +1,0 @@
-REPORTED = ("scored", "closed", "abandoned")  # SHIM
