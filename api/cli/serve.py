@@ -95,7 +95,7 @@ def serve(
 
 
 def say_link(link: str) -> None:
-    from ..web.sessions import LINK_SECONDS
+    from ..render.sessions import LINK_SECONDS
 
     say(f"Sign in (once, within {LINK_SECONDS // 60} minutes): {link}")
 

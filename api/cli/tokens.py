@@ -7,9 +7,9 @@ import click
 
 from evidence_ledger.records.access import Role
 from evidence_ledger.records.events import timestamp
+from evidence_ledger.records.interface import every
 from evidence_ledger.records.views import TokenView
 
-from ..client.connection import every
 from .options import Place, json_option, place_options
 from .output import note, say, say_json, table
 
@@ -31,7 +31,12 @@ def token() -> None:
 
 
 @token.command()
-@click.option("--role", required=True, type=click.Choice([role.value for role in Role]))
+@click.option(
+    "--role",
+    required=True,
+    type=click.Choice([role.value for role in Role]),
+    help="What the token may do.",
+)
 @click.option("--run", metavar="NAME", help="Tie a collector's or reviewer's token to one run.")
 @click.option(
     "--expires-in",

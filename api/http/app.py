@@ -42,7 +42,7 @@ class App(Flask):
             rule = route.path.replace("{", "<").replace("}", ">")
             self.add_url_rule(rule, route.name, self._view(route), methods=[route.method])
 
-    def holder(self, secret: str, action: Action, run: str | None) -> Any:  # SHIM
+    def holder(self, secret: str, action: Action, run: str | None) -> Holder:
         """The ledger as a token's holder sees it. This counts against the token's rate."""
         holder = Holder.of(self._ledger, secret, action, run)
         self._charge(holder, request.environ)

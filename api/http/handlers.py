@@ -14,7 +14,7 @@ from evidence_ledger.records.errors import LedgerError
 from evidence_ledger.records.interface import Connection
 from evidence_ledger.records.strict_json import JsonObject
 
-from ..render import LIST_FORMATS, REPORT_FORMATS, rows
+from ..render import LIST_FORMATS, REPORT_FORMATS, spreadsheet
 from . import bodies, replies
 
 _OFFLINE_PAGE = (
@@ -113,25 +113,25 @@ def with_etag(call: Callable[..., Any], items: str | None = None) -> Callable[..
 
 def runs(ledger: Connection, format: str | None = None, **wanted: Any) -> Response:
     page, kind = ledger.runs(**wanted), replies.chosen(format, LIST_FORMATS)
-    return replies.listed(page, "runs", kind, rows.RUN_COLUMNS, rows.of_run)
+    return replies.listed(page, "runs", kind, spreadsheet.RUN_COLUMNS, spreadsheet.of_run)
 
 
 def trials(ledger: Connection, format: str | None = None, **wanted: Any) -> Response:
     page, kind = ledger.trials(**wanted), replies.chosen(format, LIST_FORMATS)
-    return replies.listed(page, "trials", kind, rows.TRIAL_COLUMNS)
+    return replies.listed(page, "trials", kind, spreadsheet.TRIAL_COLUMNS)
 
 
 def findings(ledger: Connection, run: str, format: str | None = None, **wanted: Any) -> Response:
     page, kind = ledger.findings(run, **wanted), replies.chosen(format, LIST_FORMATS)
-    columns = rows.finding_columns(ledger.run(run)["protocol"]) if kind == "csv" else ()
-    flat = functools.partial(rows.of_finding, run)
+    columns = spreadsheet.finding_columns(ledger.run(run)["protocol"]) if kind == "csv" else ()
+    flat = functools.partial(spreadsheet.of_finding, run)
     return replies.listed(page, "findings", kind, columns, flat)
 
 
 def report(
     ledger: Connection, run: str, trials: bool = True, format: str | None = None
 ) -> Response:
-    from ..render.reports import write
+    from ..render.exports import write
 
     totals, kind = ledger.report(run, trials=False), replies.chosen(format, REPORT_FORMATS)
     if kind == "html":

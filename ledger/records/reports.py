@@ -234,17 +234,6 @@ class PlanDifference(TypedDict):
     b: Json
 
 
-class Comparison(TypedDict):
-    """Run A minus run B. It also has the keys of `CaseComparison`, or its protocol's own."""
-
-    a: ComparedRun
-    b: ComparedRun
-    plan_differences: list[PlanDifference]
-    changed_references: Count
-    """Cases whose reference differs between the two suites."""
-    production_authorization: Literal["not_assessed"]
-
-
 class CaseTrials(Subtotal):
     """One run's trials of one case."""
 
@@ -258,15 +247,20 @@ class FlippedCase(TypedDict):
     b: CaseTrials
 
 
-class CaseComparison(TypedDict):
-    """Agreement in run A minus that in run B, paired by case."""
+class Comparison(TypedDict):
+    """Run A minus run B, paired by case or, where the protocol has them, by `tracks`."""
 
-    difference: float | None
-    interval: Bounds
+    a: ComparedRun
+    b: ComparedRun
+    plan_differences: list[PlanDifference]
+    changed_references: Count
+    """Cases whose reference differs between the two suites."""
+    difference: NotRequired[float | None]
+    interval: NotRequired[Bounds]
     """The difference's 95% interval, clustered by group."""
-    cases: Count
-    groups: Count
-    a: Subtotal
-    b: Subtotal
-    flipped: list[FlippedCase]
-    """The cases on which the runs' agreement differs."""
+    cases: NotRequired[Count]
+    groups: NotRequired[Count]
+    flipped: NotRequired[list[FlippedCase]]
+    """The cases on which the runs differ."""
+    tracks: NotRequired[JsonObject]
+    production_authorization: Literal["not_assessed"]

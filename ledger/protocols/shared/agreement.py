@@ -13,7 +13,7 @@ from math import lcm
 
 from ...records.errors import Refused, quoted
 from ...records.findings import Outcome, Status
-from ...records.reports import AgreementFigures, CaseComparison, CaseTrials, Consistency, Subtotal
+from ...records.reports import AgreementFigures, CaseTrials, Consistency, Subtotal
 from ...records.strict_json import Json
 from .shares import ratio, rounded, share_bounds
 
@@ -143,7 +143,7 @@ class _Side(Tally):
         return {**self.as_json(), "decisions": dict(sorted(Counter(self.decisions).items()))}
 
 
-def compare(a: Iterable[_Record], b: Iterable[_Record]) -> CaseComparison:
+def compare(a: Iterable[_Record], b: Iterable[_Record]) -> dict[str, Json]:
     """Run A's agreement minus run B's, paired by case and clustered by group.
 
     Each run's records are read once, in any order.
