@@ -1,5 +1,7 @@
 """`collect` and `batch`: asking a model for a run's responses."""
 
+from __future__ import annotations
+
 import math
 import signal
 import sys
@@ -9,12 +11,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import Any, NotRequired, TypedDict
+from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
 
 import click
-from rich.progress import BarColumn, Progress, TextColumn
 
-from evidence_ledger.protocols.contract import Keys
 from evidence_ledger.records.errors import (
     Forbidden,
     InvalidInput,
@@ -22,20 +22,23 @@ from evidence_ledger.records.errors import (
     Refused,
     Unavailable,
 )
-from evidence_ledger.records.interface import Connection
-from evidence_ledger.records.reports import Counts
 from evidence_ledger.records.strict_json import JsonObject
 
-from ..collect.asking import ModelJob, Wishes, jobs_for, protocol_of
-from ..collect.collector import Collector
-from ..collect.job import Job
 from ..collect.pacing import Pace
 from ..collect.provider import Access
-from ..render import run_report
 from ..render.wording import counted
 from .options import PATH, Command, Place, ledger_options
 from .output import advise, console, note, say, say_json, show
 from .settings import private_url, settings_options
+
+if TYPE_CHECKING:
+    from evidence_ledger.protocols.contract import Keys
+    from evidence_ledger.records.interface import Connection
+    from evidence_ledger.records.reports import Counts
+
+    from ..collect.asking import ModelJob
+    from ..collect.collector import Collector
+    from ..collect.job import Job
 
 _REFUSED, _UNFINISHED, _INTERRUPTED = 2, 3, 130
 _DEFAULT = Pace()
@@ -140,6 +143,8 @@ def collect(
 
     Exit codes: 0 every trial has ended; 3 some are left; 130 interrupted.
     """
+    from ..collect.asking import Wishes, jobs_for
+
     pace, access = Pace(**numbers, from_flags=True), Access(private_url(), env)
     wishes = Wishes(settings, access, spool, receipts, trust_plan, timeout)
     with place.open() as ledger:
@@ -169,7 +174,7 @@ def collect(
 def _require_scorable(job: ModelJob) -> None:
     if not job.operator:
         raise Forbidden("forbidden", "--score needs an operator's token. Collect without it.")
-    if protocol_of(job.view).is_blind:
+    if job.is_blind:
         raise InvalidInput(
             "wrong_protocol",
             f'Run "{job.run}" is a review, whose evidence is checked before it is sealed. Collect '
@@ -178,6 +183,8 @@ def _require_scorable(job: ModelJob) -> None:
 
 
 def _run(jobs: Sequence[ModelJob], pace: Pace, score: bool) -> Collector:
+    from ..collect.collector import Collector
+
     meter = Meter()
     with Collector(jobs, pace, meter.tick) as collector:
         collector.recover()
@@ -286,6 +293,8 @@ def _explain(collector: Collector) -> int:
 
 def _score(ledger: Connection, job: Job, as_json: bool) -> Keys:
     """Seal and score a run, unless another collector got there first, and show its report."""
+    from ..render import run_report
+
     for step in (ledger.seal, lambda run: ledger.score(run, trials=False)):
         try:
             step(job.run)
@@ -304,7 +313,7 @@ def _advise(jobs: Sequence[ModelJob], place: Place, vkey: str | None) -> None:
         note()
         advise("Next, verify it", place, "verify", "--key", vkey)
     for job in () if vkey else jobs:
-        if job.operator and protocol_of(job.view).is_blind:
+        if job.operator and job.is_blind:
             advise("Next, for a review that was built", place, "blind", "finish", job.run)
             advise("For one that was exported", place, "blind", "review", "RESULTS", "REVIEW")
         elif job.operator:
@@ -315,6 +324,8 @@ class Meter(AbstractContextManager["Meter"]):
     """Shows a collection's progress: a bar on a terminal, and otherwise a line now and then."""
 
     def __init__(self) -> None:
+        from rich.progress import BarColumn, Progress, TextColumn
+
         self._bar = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(bar_width=20),

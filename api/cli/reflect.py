@@ -1,5 +1,7 @@
 """`reflect`: the reflection benchmark."""
 
+from __future__ import annotations
+
 import functools
 import sys
 import tempfile
@@ -7,23 +9,21 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from evidence_ledger.records.errors import Refused
 
-from ..collect.collector import Tick
-from ..files.suite_folder import read_suite
-from ..reflect import benchmark, corpus
-from ..reflect.arms import PROXIES, Arms, Choice
-from ..render import run_report
-from ..render.protocols import reflection
 from ..render.wording import counted
 from .collect import Meter
 from .options import PATH, Command, Place, json_option, ledger_options
 from .output import advise, note, say, say_json, show
 from .reflect_app import export, search, serve
+
+if TYPE_CHECKING:
+    from ..collect.collector import Tick
+    from ..reflect.arms import Choice
 
 _ADAPTERS = (
     "What answers: mock, mock-idle, reference, reference-ablation, openai, transformers, or "
@@ -75,6 +75,8 @@ def _adapter_options(default: str | None = None) -> Callable[[Command], Command]
             samples: int,
             **others: Any,
         ) -> Any:
+            from ..reflect.arms import PROXIES, Choice
+
             if ablation_model and not ablation:
                 raise click.UsageError("--ablation-model needs --ablation.")
             full = Choice(adapter, model, seed, samples, base_url)
@@ -94,14 +96,17 @@ def smoke(full: Choice, ablation: Choice | None, as_json: bool) -> None:
     """Score an adapter's governance on 24 probes, in a temporary ledger."""
     from evidence_ledger.service.ledger import Ledger
 
+    from ..reflect import arms, benchmark, corpus
+    from ..render.protocols import reflection
+
     suite = corpus.smoke_suite()
     with (
         tempfile.TemporaryDirectory() as folder,
         Ledger.create(Path(folder, "ledger")) as ledger,
         _watched() as tick,
     ):
-        arms = Arms.load(full, ablation, benchmark.briefing_for(suite))
-        report = benchmark.run_once(ledger, suite, "smoke", arms, tick)
+        loaded = arms.Arms.load(full, ablation, benchmark.briefing_for(suite))
+        report = benchmark.run_once(ledger, suite, "smoke", loaded, tick)
     if as_json:
         say_json(report)
         return
@@ -116,6 +121,8 @@ def smoke(full: Choice, ablation: Choice | None, as_json: bool) -> None:
 @json_option
 def write_corpus(folder: Path, as_json: bool) -> None:
     """Write the shipped corpus, whose Φ is synthetic, into the new folder DIR."""
+    from ..reflect import corpus
+
     cases = corpus.write(folder)
     if as_json:
         say_json({"folder": str(folder), "cases": cases, "phi": "synthetic"})
@@ -151,6 +158,10 @@ def run_(
     SUITE is a folder, or `builtin` for the shipped corpus. If the run was interrupted, the same
     command goes on with it.
     """
+    from ..files.suite_folder import read_suite
+    from ..reflect import arms, benchmark, corpus
+    from ..render import run_report
+
     suite = corpus.suite() if source == corpus.NAME else read_suite(source)
     listed = dict.fromkeys(filter(None, map(str.strip, (actions or "").split(","))))
     briefing = benchmark.briefing_for(suite, list(listed))
@@ -159,8 +170,8 @@ def run_(
     with place.open() as ledger:
         resumed = benchmark.unfinished(ledger, run)
         with _watched():
-            arms = Arms.load(full, ablation, briefing)
-        view = benchmark.plan(ledger, suite, run, arms, **terms)
+            loaded = arms.Arms.load(full, ablation, briefing)
+        view = benchmark.plan(ledger, suite, run, loaded, **terms)
         done = "Going on with" if resumed else "Planned"
         note(f'{done} run "{run}": {counted(view["planned_trials"], "trial")}.')
         if plan_only:
@@ -171,7 +182,7 @@ def run_(
         if view["state"] == "open":
             try:
                 with _watched() as tick:
-                    claimed = benchmark.collect(ledger, run, arms, tick)
+                    claimed = benchmark.collect(ledger, run, loaded, tick)
             except KeyboardInterrupt:
                 note(f'Run "{run}" is still open. The same command goes on with it.')
                 raise
@@ -192,9 +203,11 @@ def run_(
 @ledger_options
 def collect_(run: str, full: Choice, ablation: Choice | None, place: Place, as_json: bool) -> None:
     """Answer the open trials of RUN, with no more than a collector's token."""
+    from ..reflect import arms, benchmark
+
     with place.open() as ledger, _watched() as tick:
-        arms = Arms.load(full, ablation, benchmark.briefing_of(ledger, run))
-        benchmark.collect(ledger, run, arms, tick)
+        loaded = arms.Arms.load(full, ablation, benchmark.briefing_of(ledger, run))
+        benchmark.collect(ledger, run, loaded, tick)
         view = ledger.run(run)
     if as_json:
         say_json(view)

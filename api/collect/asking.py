@@ -96,6 +96,10 @@ class ModelJob(Job):
     def synthetic(self) -> bool:
         return self.via is Via.SYNTHETIC
 
+    @property
+    def is_blind(self) -> bool:
+        return protocol_of(self.view).is_blind
+
     def prepare(self) -> None:
         """Get ready, and note the server, so that a resume cannot go to the vendor's unawares."""
         super().prepare()
