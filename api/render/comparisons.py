@@ -58,7 +58,7 @@ def run_row(run: Keys) -> Sequence[Cell]:
         run.get("agreements"),
         run["state"] == "open",
     )
-    candidate = Span(clipped(run["candidate"], 30), hint=clipped(run["candidate"], 200))
+    candidate = Span(clipped(run["candidate"] or "", 30), hint=run["candidate"] or "")
     names = run_link(run["run"]), badge(standing(run)), candidate
     return *names, bar, run["planned_trials"], *by_status(counts)
 

@@ -67,7 +67,8 @@ def figures(report: Keys) -> Iterator[tuple[str, str, str]]:
         ("valid responses", report["agreement_over_valid_responses"], valid),
     ):
         yield f"Agreement over {over}", _exact(share), f"{report['agreements']:,} of {whole:,}"
-    if valid and report["partial_scores"] != 0:
+    differs = report["mean_score_over_valid_responses"] != report["agreement_over_valid_responses"]
+    if valid and (report["partial_scores"] != 0 or differs):
         if (mean := report["mean_score_over_planned_trials"]) is not None:
             yield "Mean score over planned trials", _exact(mean), "a trial without a score adds 0"
         ends = " to ".join(map(_exact, report["score_range"] or ()))
