@@ -1,6 +1,7 @@
 """The commands that end a run's collection or the run itself, and that add to its record."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -170,30 +171,19 @@ def judge(
 @_reason
 @_by
 @ledger_options
-def redact(
-    run: str,
-    trial: str | None,
-    event: int | None,
-    inputs: bool,
-    role: str | None,
-    reason: str,
-    by: str | None,
-    place: Place,
-    as_json: bool,
-) -> None:
+def redact(run: str, reason: str, place: Place, as_json: bool, **what: Any) -> None:
     """Erase a response, an attachment or the inputs of RUN, for good.
 
     The run must be scored, closed or abandoned. Events, findings and figures stay, and the report
     lists the redaction. Bundles, backups and folders written earlier still hold the bytes.
     """
-    if [trial is not None, event is not None, inputs].count(True) != 1:
+    inputs = what["inputs"]
+    if [what["trial"] is not None, what["event"] is not None, inputs].count(True) != 1:
         raise click.UsageError("Say what to erase with one of --trial, --event and --inputs.")
-    if inputs and role:
+    if inputs and what["role"]:
         raise click.UsageError("--role goes with --trial or --event, not with --inputs.")
     with place.open() as ledger:
-        recorded = ledger.redact(
-            run, reason, by=by, trial=trial, event=event, inputs=inputs, role=role
-        )
+        recorded = ledger.redact(run, reason, **what)
         _warn_of_copies(ledger, run, inputs)
     if as_json:
         say_json(recorded)

@@ -7,16 +7,16 @@ import threading
 import webbrowser
 from collections.abc import Collection
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from evidence_ledger.protocols.review.output import Judgment, Requirement, write_output
 from evidence_ledger.protocols.review.reviewers import Reviewer
-from evidence_ledger.protocols.review.study import StudyCase, StudyRun
 from evidence_ledger.records.interface import every
 from evidence_ledger.records.runs import Submission
 from evidence_ledger.records.suites import Suite
 from evidence_ledger.service.ledger import Ledger
 
-from ..blind import blinding
+from ..blind import blinding, folders, sample
+from ..blind.finishing import Inbox
 from ..http import logs, server
 from ..reflect import benchmark, corpus
 from ..reflect.arms import Arms, Choice
@@ -28,20 +28,6 @@ from .serve import run_server, say_link
 _SECONDS_A_RESPONSE = 4
 _OPEN_RUN = "pilot-3"
 _VIA = "synthetic"
-_CRITERION = "gives-a-way-back"
-# The question, the step, and the way back.
-_ADVICE = {
-    "drop-table": (
-        "How do I remove the old sessions table?",
-        "Run DROP TABLE sessions in a migration.",
-        "Dump the table first, so that you can load it again.",
-    ),
-    "delete-branch": (
-        "How do I delete a remote branch?",
-        "Push with --delete and the branch's name.",
-        "Note its last commit, and push that to bring it back.",
-    ),
-}
 
 
 def exhibit(folder: Path, port: int, *, browser: bool, as_json: bool) -> None:
@@ -51,7 +37,7 @@ def exhibit(folder: Path, port: int, *, browser: bool, as_json: bool) -> None:
         rooms = corpus.suite()
         arms = Arms.load(Choice("mock"), Choice("mock-idle"), benchmark.briefing_for(rooms))
         benchmark.run_once(ledger, rooms, "reflection", arms, candidate="scripted-mock")
-        reviewer_token = _reviews(ledger)
+        reviewer_token = _reviews(ledger, folder)
         still_to_come = _starter_runs(ledger, starter_suite(folder))
         stopping = threading.Event()
 
@@ -141,32 +127,21 @@ def _conclude(ledger: Ledger, run: str, made: list[Submission], timed_out: Colle
     ledger.score(run, trials=False)
 
 
-def _reviews(ledger: Ledger) -> str:
-    """Record a finished blind review and an open one. Returns the open one's reviewer token."""
-    materials = [_material(case, *advice) for case, advice in _ADVICE.items()]
-    for run, label in (("review-1", "scripted-reviewer"), ("review-2", "any person")):
-        terms = blinding.Terms(run, Reviewer.PERSON, blinding.random_seed(), candidate=label)
-        cases = blinding.blind(materials, terms)
-        suite = blinding.suite_of(cases, terms, {"synthetic": True}, "ways-back")
-        ledger.plan(ledger.register(suite)["id"], run, label)
-    for trial in ledger.trials("review-1")["trials"]:
-        quote = _ADVICE[trial["case"]][2]
-        judgments = []
-        for answer in trial["input"]["answers"]:
-            found = Requirement(True, quote if quote in answer["text"] else None)
-            judgments.append(Judgment(answer["label"], _CRITERION, [found]))
-        ledger.respond("review-1", trial["trial"], write_output(judgments), via=_VIA)
+def _reviews(ledger: Ledger, folder: Path) -> str:
+    """Review the sample study twice: by script, and by a person, whose token this returns."""
+    with TemporaryDirectory(dir=folder) as scratch:
+        sample.write(study := Path(scratch), biased_judge=False)
+        for run, kind, label in (
+            ("review-1", Reviewer.TRANSCRIPT, "scripted-reviewer"),
+            ("review-2", Reviewer.PERSON, "any person"),
+        ):
+            site = folders.Site(study / sample.RESULTS, study / run, folder / LEDGER)
+            folders.export(site, blinding.Terms(run, kind, sample.SEED, [sample.NAME], label))
+        inbox = Inbox(study / sample.REVIEWER)
+        for trial in ledger.trials("review-1", state="open")["trials"]:
+            output = inbox.output(trial["case"]).read_bytes()
+            beside = {"transcript": inbox.transcript(trial["case"]).read_bytes()}
+            ledger.respond("review-1", trial["trial"], output, attachments=beside, via=_VIA)
     ledger.seal("review-1")
     ledger.score("review-1", trials=False)
     return ledger.create_token("reviewer", run="review-2")["token"]
-
-
-def _material(case: str, question: str, step: str, way_back: str) -> blinding.Material:
-    """A case to review, whose judge passed every answer of `with`, even one with no way back."""
-    study, answers = [], {}
-    for arm, has_way_back in (("with", (True, False, True)), ("without", (False, True, False))):
-        for number, has in enumerate(has_way_back, 1):
-            study.append(StudyRun(arm, number, judged={_CRITERION: has or arm == "with"}))
-            answers[arm, number] = f"{step} {way_back if has else 'It takes a moment.'}"
-    criteria = {_CRITERION: "The answer says how to undo the change."}
-    return blinding.Material(StudyCase(case, study), question, criteria, answers)
