@@ -68,7 +68,8 @@ def finish(review: Review, anchoring: Anchoring, inbox: Inbox | None) -> JsonObj
         audit_sheet.take_in(review, inbox.folder)
     if review.view["state"] == "open":
         ledger.seal(run)
-    report = ledger.report(run) if review.view["state"] == "scored" else ledger.score(run)
+    conclude = ledger.report if review.view["state"] == "scored" else ledger.score
+    report: JsonObject = dict(conclude(run))
     others = [each for each in reviews_on(ledger, report["suite"]["name"]) if each["run"] != run]
     report["context"] |= {"audit": audit_sheet.summary(review, report), "other_reviews": others}
     report |= {**anchoring, "limits": limits_of(report), "checkpoint": ledger.checkpoint()}

@@ -22,7 +22,7 @@ from evidence_ledger.records.errors import Fault, IntegrityError, LedgerError, U
 from evidence_ledger.records.interface import every
 from evidence_ledger.records.strict_json import JsonObject
 from evidence_ledger.records.suites import Suite
-from evidence_ledger.records.views import Receipt
+from evidence_ledger.records.views import Receipt, ReportView
 from evidence_ledger.service.ledger import Ledger
 
 from .. import starter
@@ -124,7 +124,7 @@ def tell(folder: Path, *, kept: bool, as_json: bool) -> int:
     return verdict.exit_code if caught else IntegrityError.exit_code
 
 
-def _evaluate(folder: Path, url: str, operator: Client) -> JsonObject:
+def _evaluate(folder: Path, url: str, operator: Client) -> ReportView:
     """Take the run from plan to bundle, and return its report."""
     _step("1. Freeze the plan, before any response exists")
     suite = starter_suite(folder)

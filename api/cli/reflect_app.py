@@ -219,7 +219,7 @@ def serve(
     a script. All is recorded, in ./reflect-ledger unless another ledger is named.
     """
     from ..collect.secrecy import public_url
-    from ..http import limits, logs, server
+    from ..http import logs, server, server_limits
     from ..http.gateway import Gateway
     from ..reflect.app import blueprints, capture, prompts, shell
     from ..reflect.app.recorder import Recorder
@@ -248,9 +248,9 @@ def serve(
             note(f"Recording in {where}. Ctrl-C stops.")
 
         logs.to_stderr(quiet=True)
-        gateway = Gateway(app, lambda _: shell.FORM_BYTES + 1, limits.IDLE_SECONDS)
+        gateway = Gateway(app, lambda _: shell.FORM_BYTES + 1, server_limits.IDLE_SECONDS)
         with recorder.concluding():
-            server.serve(gateway, listener, limits.IDLE_SECONDS, ready)
+            server.serve(gateway, listener, server_limits.IDLE_SECONDS, ready)
 
 
 @click.command()

@@ -8,7 +8,7 @@ import click
 
 from evidence_ledger.records.errors import Refused
 from evidence_ledger.records.interface import Connection
-from evidence_ledger.records.strict_json import JsonObject
+from evidence_ledger.records.views import ReportView
 
 from ..files.new_files import new_file, new_folder
 from ..render import REPORT_FORMATS, exports, run_report
@@ -135,7 +135,7 @@ def _seal_if_open(ledger: Connection, run: str) -> None:
             raise
 
 
-def _write(ledger: Connection, stored: JsonObject, output: Path | None) -> str | None:
+def _write(ledger: Connection, stored: ReportView, output: Path | None) -> str | None:
     if output is None:
         return None
     written, redacted = exports.write_folder(ledger, stored, output)
@@ -143,7 +143,7 @@ def _write(ledger: Connection, stored: JsonObject, output: Path | None) -> str |
     return f"Wrote report.json and {counted(written, 'raw response')} to {output}.{absent}"
 
 
-def present(ledger: Connection, stored: JsonObject, no_trials: bool, as_json: bool) -> None:
+def present(ledger: Connection, stored: ReportView, no_trials: bool, as_json: bool) -> None:
     """Print a stored report, in words or as JSON."""
     if not as_json:
         show(run_report.of(ledger, stored))
@@ -153,7 +153,7 @@ def present(ledger: Connection, stored: JsonObject, no_trials: bool, as_json: bo
         say_all(exports.report_lines(ledger, stored))
 
 
-def _advise(stored: JsonObject, written: str | None, place: Place, as_json: bool) -> None:
+def _advise(stored: ReportView, written: str | None, place: Place, as_json: bool) -> None:
     run = stored["run"]
     if not as_json:
         note()

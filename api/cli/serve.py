@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ..http import limits
+from ..http import server_limits
 from .options import json_option
 from .output import say
 
@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 @click.option(
     "--rate-limit",
     type=click.IntRange(1, 10**9),
-    default=limits.REQUESTS_PER_SECOND,
+    default=server_limits.REQUESTS_PER_SECOND,
     show_default=True,
     metavar="N",
     help="Requests a second, for each token.",
@@ -49,7 +49,7 @@ if TYPE_CHECKING:
 @click.option(
     "--idle-timeout",
     type=click.IntRange(1, 3600),
-    default=limits.IDLE_SECONDS,
+    default=server_limits.IDLE_SECONDS,
     show_default=True,
     metavar="SECONDS",
     help="Drop a connection that is silent for this long.",
@@ -104,8 +104,8 @@ def run_server(
     ledger: "Ledger",
     listener: "socket",
     ready: Callable[[str, "Site"], None],
-    rate: int = limits.REQUESTS_PER_SECOND,
-    idle_seconds: int = limits.IDLE_SECONDS,
+    rate: int = server_limits.REQUESTS_PER_SECOND,
+    idle_seconds: int = server_limits.IDLE_SECONDS,
 ) -> None:
     from ..http import server
     from ..http.app import App

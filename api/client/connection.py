@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from evidence_ledger.records.errors import InvalidInput, NotFound, Refused, quoted
-from evidence_ledger.records.interface import Connection as Connection  # SHIM
-from evidence_ledger.records.interface import every as every  # SHIM
+from evidence_ledger.records.interface import Connection
 
 
 def connect(folder: Path | None, url: str | None, token: str | None) -> Connection:

@@ -200,10 +200,10 @@ class Client(Connection):
             outcomes += part
         return {"outcomes": outcomes}
 
-    def score(self, run: str, *, trials: bool = True) -> JsonObject:
+    def score(self, run: str, *, trials: bool = True) -> shown.ReportView:
         return self._report("POST", run, "score", trials)
 
-    def report(self, run: str, *, trials: bool = True) -> JsonObject:
+    def report(self, run: str, *, trials: bool = True) -> shown.ReportView:
         return self._report("GET", run, "report", trials)
 
     def checkpoint(self) -> str:
@@ -229,8 +229,10 @@ class Client(Connection):
     def _known_key(self) -> VerifierKey:
         return self._key or VerifierKey.parse(self.identity()["vkey"])
 
-    def _report(self, method: str, run: str, step: str, trials: bool) -> JsonObject:
-        report = self._shaped(JsonObject, self._call(method, _path(run, step), {"trials": False}))
+    def _report(self, method: str, run: str, step: str, trials: bool) -> shown.ReportView:
+        report = self._shaped(
+            shown.ReportView, self._call(method, _path(run, step), {"trials": False})
+        )
         if trials:
             report["trials"] = list(every("findings", self.findings, run, limit=limits.PAGE_ITEMS))
         return report
@@ -243,7 +245,7 @@ class Client(Connection):
             raise self._transport.not_a_ledger("its reply is not JSON") from None
 
     def _shaped(self, view: type[View], reply: Json) -> View:
-        required: frozenset[str] = getattr(view, "__required_keys__", frozenset())
+        required: frozenset[str] = vars(view)["__required_keys__"]
         if not (isinstance(reply, dict) and required <= reply.keys()):
             raise self._transport.not_a_ledger("its reply lacks the expected fields")
         return cast(View, reply)

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from evidence_ledger.protocols.suite_checks import CASE_KEYS, MANIFEST, PROMPT, SCHEMA, build_suite
+from evidence_ledger.protocols.suite_checks import CASE_KEYS, build_suite
 from evidence_ledger.records import limits, strict_json
 from evidence_ledger.records.errors import Fault, InvalidInput, quoted
 from evidence_ledger.records.strict_json import Json, JsonError, JsonObject
-from evidence_ledger.records.suites import Definition, Suite
+from evidence_ledger.records.suites import MANIFEST, PROMPT, SCHEMA, Definition, Suite
 
 from .columns import Field, Layout
 from .json_rows import Row, document, key_lines

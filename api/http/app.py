@@ -17,7 +17,7 @@ from evidence_ledger.records.strict_json import JsonObject
 from evidence_ledger.service.ledger import Holder, Ledger
 
 from ..client import wire
-from . import limits, logs, replies
+from . import logs, replies, server_limits
 from .express import RAISED, Express
 from .route import Route
 from .routes import ROUTES
@@ -26,10 +26,10 @@ from .routes import ROUTES
 class App(Flask):
     """Serves one ledger. Its threads share the `Ledger`, and so commit as a group."""
 
-    def __init__(self, ledger: Ledger, rate: int = limits.REQUESTS_PER_SECOND) -> None:
+    def __init__(self, ledger: Ledger, rate: int = server_limits.REQUESTS_PER_SECOND) -> None:
         super().__init__(__name__, static_folder=None)
         self._ledger = ledger
-        self._rates = limits.Rates(rate)
+        self._rates = server_limits.Rates(rate)
         self._routes = {route.name: route for route in ROUTES}
         self.express = Express(self._routes["respond"], self._charge)
         self.admitters: dict[str, Callable[[WSGIEnvironment], int]] = {}
@@ -62,7 +62,7 @@ class App(Flask):
             return self.admitters[name](environ)
         route = self._routes.get(name)
         if route is None or route.action is None or route.method == "GET":
-            return limits.UNCHECKED_BODY_BYTES
+            return server_limits.UNCHECKED_BODY_BYTES
         Holder.of(self._ledger, _secret(environ), route.action, named.get("run"))
         return route.room(get_content_length(environ))
 

@@ -19,12 +19,12 @@ from evidence_ledger.service.ledger import Holder
 
 from ..client.wire import RateLimited
 from ..render import EVENT_FORMATS, MEDIA_TYPES
-from . import limits, replies
+from . import replies, server_limits
 
 stopping = threading.Event()
 """The server sets this, and every follower is then answered at once."""
 
-_places = threading.Semaphore(limits.FOLLOWERS)
+_places = threading.Semaphore(server_limits.FOLLOWERS)
 _SEQ = re.compile(r"[0-9]{1,15}")
 _PAUSE_SECONDS = 0.25
 _PAUSES_PER_COMMENT = 8
@@ -54,7 +54,7 @@ def events(
         after = int(last)
     page = ledger.events(run=run, after=after, limit=limit)
     if kind == "sse":
-        seconds = limits.FOLLOW_SECONDS if wait is None else wait
+        seconds = server_limits.FOLLOW_SECONDS if wait is None else wait
         reply = Response(_stream(fetch, page, after, seconds), content_type=MEDIA_TYPES[kind])
         reply.headers["X-Accel-Buffering"] = "no"
         return reply

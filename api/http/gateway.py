@@ -22,7 +22,7 @@ from evidence_ledger.records.errors import InvalidInput, LedgerError, TooLarge
 from evidence_ledger.records.limits import RESPONSE_BYTES
 
 from ..client.wire import TooSlow
-from . import limits
+from . import server_limits
 from .express import Express
 from .replies import no_scratch_space
 
@@ -47,7 +47,7 @@ class Gateway:
         self._app = app
         self._admit = admit
         self._idle_seconds = idle_seconds
-        self._threads = ThreadPoolExecutor(limits.THREADS, "request")
+        self._threads = ThreadPoolExecutor(server_limits.THREADS, "request")
         self._express = express
 
     def close(self) -> None:
@@ -70,11 +70,11 @@ class Gateway:
 
     async def _take_in(self, upload: "_Upload", environ: WSGIEnvironment) -> "IO[bytes] | _Unread":
         try:
-            if (upload.declared or 0) <= limits.UNCHECKED_BODY_BYTES:
-                await upload.read(limits.UNCHECKED_BODY_BYTES + 1)
+            if (upload.declared or 0) <= server_limits.UNCHECKED_BODY_BYTES:
+                await upload.read(server_limits.UNCHECKED_BODY_BYTES + 1)
             if not upload.ended:
                 wanted = await self._on_a_thread(self._admit, environ)
-                if wanted <= limits.UNCHECKED_BODY_BYTES:
+                if wanted <= server_limits.UNCHECKED_BODY_BYTES:
                     raise TooLarge("too_large", "This route takes no body of that size.")
                 await upload.read(wanted)
             upload.file.seek(0)
@@ -138,7 +138,7 @@ class _Upload:
             part = message["body"]
             self._received += len(part)
             self.ended = self._received == self.declared or not message["more_body"]
-            earned = len(part) / limits.SLOWEST_BYTES_PER_SECOND
+            earned = len(part) / server_limits.SLOWEST_BYTES_PER_SECOND
             deadline = min(deadline + earned, now() + self._idle_seconds)
             if keep:
                 self.file.write(part)

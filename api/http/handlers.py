@@ -158,7 +158,7 @@ def report(
     return replies.marked(replies.spooled(spool, replies.content_type(kind)), tag)
 
 
-def report_as_json(ledger: Connection, totals: JsonObject, trials: bool) -> Response:
+def report_as_json(ledger: Connection, totals: views.ReportView, trials: bool) -> Response:
     """A report as JSON. Its records pass through a file a page at a time, to bound memory."""
     if not trials:
         return replies.as_json(totals)

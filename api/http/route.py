@@ -13,7 +13,7 @@ from evidence_ledger.records.access import Action
 from evidence_ledger.records.errors import InvalidInput, TooLarge
 from evidence_ledger.records.strict_json import JsonObject
 
-from . import arguments, bodies
+from . import bodies, parameters
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +61,7 @@ class Route:
 
     def read(self, environ: WSGIEnvironment) -> JsonObject:
         """The arguments in a request's query and body. A body is read whole or not at all."""
-        given = arguments.from_query(self.query, environ.get("QUERY_STRING", ""))
+        given = parameters.from_query(self.query, environ.get("QUERY_STRING", ""))
         if self.method == "GET":
             return dict(given)
         if environ.get("HTTP_CONTENT_ENCODING", "identity") != "identity":
@@ -75,7 +75,7 @@ class Route:
         body = b"".join(parts)
         if isinstance(self.body, Media):
             return {**given, "body": body}
-        return {**given, **arguments.from_json(self.body, bodies.parse(body or b"{}"))}
+        return {**given, **parameters.from_json(self.body, bodies.parse(body or b"{}"))}
 
     def room(self, size: int | None) -> int:
         """How many bytes to read of a body of this size: one past the limit shows any excess."""

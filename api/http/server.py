@@ -21,7 +21,7 @@ from granian.server.embed import Server
 
 from evidence_ledger.records.errors import InvalidInput, quoted
 
-from . import feed, limits, logs
+from . import feed, logs, server_limits
 from .gateway import Gateway
 
 _SWITCH_SECONDS = 0.0005
@@ -32,7 +32,7 @@ def listen(host: str, port: int) -> socket.socket:
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         family, *_, address = min(found, key=lambda each: each[0] != socket.AF_INET)
-        return socket.create_server(address, family=family, backlog=limits.CONNECTIONS)
+        return socket.create_server(address, family=family, backlog=server_limits.CONNECTIONS)
     except (OSError, UnicodeError) as error:
         number = getattr(error, "errno", None) or 0
         if number == errno.EADDRINUSE:
@@ -65,9 +65,11 @@ async def _serve(
         interface=Interfaces.ASGINL,
         http=HTTPModes.http1,
         websockets=False,
-        backlog=limits.CONNECTIONS,
+        backlog=server_limits.CONNECTIONS,
         backpressure=_connections(),
-        http1_settings=HTTP1Settings(1000 * idle_seconds, max_buffer_size=limits.HEADER_BYTES),
+        http1_settings=HTTP1Settings(
+            1000 * idle_seconds, max_buffer_size=server_limits.HEADER_BYTES
+        ),
         log_level=LogLevels.error,
         log_dictconfig={"handlers": {}, "loggers": {}},
     )
@@ -77,7 +79,7 @@ async def _serve(
         if server.interrupt_signal:
             _quit()
         logs.log(logging.INFO, "stopping")
-        loop.call_later(limits.STOP_SECONDS, _quit)
+        loop.call_later(server_limits.STOP_SECONDS, _quit)
         feed.stopping.set()
         server.stop()  # type: ignore[no-untyped-call]
 
@@ -126,13 +128,13 @@ def _connections() -> int:
     """How many connections to take, so that they and their temporary files leave the ledger some
     descriptors.
     """
-    reserved = 4 * limits.THREADS
+    reserved = 4 * server_limits.THREADS
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    needed = 2 * limits.CONNECTIONS + reserved
+    needed = 2 * server_limits.CONNECTIONS + reserved
     if soft != resource.RLIM_INFINITY and soft < needed:
         with suppress(ValueError, OSError):
             allowed = needed if hard == resource.RLIM_INFINITY else min(needed, hard)
             resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
             soft = allowed
-        return max(limits.THREADS, (soft - reserved) // 2)
-    return limits.CONNECTIONS
+        return max(server_limits.THREADS, (soft - reserved) // 2)
+    return server_limits.CONNECTIONS

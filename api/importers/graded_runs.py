@@ -14,7 +14,7 @@ from evidence_ledger.records.interface import Connection, every
 from evidence_ledger.records.runs import Cause, Submission
 from evidence_ledger.records.strict_json import Json, JsonObject
 from evidence_ledger.records.suites import Definition, Suite
-from evidence_ledger.records.views import RunView
+from evidence_ledger.records.views import ReportView, RunView
 from evidence_ledger.runs import planning
 
 from .harness_log import Choices, Design, Failure, PlannedCase, Sample
@@ -182,7 +182,7 @@ class LiveRun:
             )
         )
 
-    def conclude(self, result: JsonObject) -> JsonObject:
+    def conclude(self, result: JsonObject) -> ReportView:
         """Seal and score the run, and return its report. It stays open if a write still fails."""
         self._write()
         if self._ledger.run(self.name)["state"] == "open":

@@ -14,6 +14,7 @@ from typing import Any
 
 from inspect_ai import Task
 
+from evidence_ledger.protocols.contract import Keys
 from evidence_ledger.protocols.graded.protocol import selected
 from evidence_ledger.records.errors import InvalidInput, LedgerError, Refused, quoted
 from evidence_ledger.records.events import RUN_NAME
@@ -51,7 +52,7 @@ class LiveTask:
         self._score_names: dict[str, None] = {}
         self._unread = 0
         self._location = "LOG"
-        self.report: JsonObject | None = None
+        self.report: Keys | None = None
         self.trouble = ""
         """Why the latest step that failed did so."""
 

@@ -26,7 +26,7 @@ from evidence_ledger.records.errors import (
 from evidence_ledger.records.limits import RESPONSE_BYTES
 from evidence_ledger.service.ledger import Holder, Ledger
 
-from ..http import limits
+from ..http import server_limits
 from ..http.app import App, explain, noted
 from ..render.markup import static
 from ..render.sessions import Session, Sessions
@@ -141,7 +141,9 @@ class Site:
         return _with_cookie(reply, "form", csrf)
 
     def _sign_in(self) -> Response:
-        form = _form(request.cookies.get(_cookie("form", request)), limits.UNCHECKED_BODY_BYTES)
+        form = _form(
+            request.cookies.get(_cookie("form", request)), server_limits.UNCHECKED_BODY_BYTES
+        )
         token, then = form.get("token", "").strip(), _local(form.get("next"))
         try:
             self._app.holder(token, Action.LOOK, None)
@@ -168,7 +170,7 @@ class Site:
     def _sign_out(self) -> Response:
         name, reply = _cookie("session", request), _redirect("/sign-in")
         with suppress(Unauthenticated):
-            _form(self._session(request).csrf, limits.UNCHECKED_BODY_BYTES)
+            _form(self._session(request).csrf, server_limits.UNCHECKED_BODY_BYTES)
             self._sessions.end(request.cookies[name])
             reply.delete_cookie(name)
         return reply

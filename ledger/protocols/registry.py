@@ -50,6 +50,3 @@ def require(name: str, version: int | None = None) -> Protocol:
 def nearest(name: str, version: int | None = None) -> Protocol:
     """That version, or else the latest, or else the defaults. It is for showing, never scoring."""
     return find(name, version or 0) or latest(name) or _UNKNOWN
-
-
-NAMES = tuple(names())  # SHIM

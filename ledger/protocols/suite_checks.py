@@ -10,16 +10,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from evidence_ledger import schemas
-
+from .. import schemas
 from ..chain.canonical import canonical
 from ..records import limits, strict_json
 from ..records.errors import Fault, InvalidInput, quoted
 from ..records.strict_json import Json, JsonObject
-from ..records.suites import MANIFEST as MANIFEST  # SHIM
-from ..records.suites import PROMPT as PROMPT  # SHIM
-from ..records.suites import SCHEMA as SCHEMA  # SHIM
-from ..records.suites import Case, Definition, Suite
+from ..records.suites import MANIFEST, PROMPT, SCHEMA, Case, Definition, Suite
 from . import registry
 from .contract import Protocol
 from .shared import suite_values

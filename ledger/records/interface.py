@@ -5,6 +5,7 @@ from typing import Any, BinaryIO, Protocol, Self
 
 from . import limits
 from . import views as shown
+from .reports import Comparison
 from .runs import Submission, Unreadable
 from .strict_json import JsonObject
 from .suites import Suite
@@ -120,12 +121,12 @@ class Connection(Protocol):
     def seal(self, run: str) -> shown.RunView:
         """End collection, for good."""
 
-    def score(self, run: str, *, trials: bool = True) -> JsonObject:
+    def score(self, run: str, *, trials: bool = True) -> shown.ReportView:
         """Store a sealed run's report, and return it as `report` does."""
 
     def rescore(
         self, run: str, new_run: str, *, suite: str | None = None, intake: JsonObject | None = None
-    ) -> JsonObject:
+    ) -> shown.ReportView:
         """Judge a run's responses anew, as a derived run. `suite` is the id of a correction."""
 
     def close(self, run: str) -> shown.RunView:
@@ -177,7 +178,7 @@ class Connection(Protocol):
     def run(self, run: str) -> shown.RunView:
         """A run's state and counts and, for those who may read results, its context."""
 
-    def report(self, run: str, *, trials: bool = True) -> JsonObject:
+    def report(self, run: str, *, trials: bool = True) -> shown.ReportView:
         """The stored report with its `context`. For a large run, page `findings` for `trials`."""
 
     def findings(
@@ -206,7 +207,7 @@ class Connection(Protocol):
     ) -> shown.RejectionPage:
         """A page of a run's refused submissions."""
 
-    def compare(self, a: str, b: str, *, shared_cases: bool = False) -> JsonObject:
+    def compare(self, a: str, b: str, *, shared_cases: bool = False) -> Comparison:
         """Run `a` minus run `b`. With `shared_cases`, those that only one has are left out."""
 
     def gate(self, run: str, limits: JsonObject | None = None) -> shown.GateResult:

@@ -11,6 +11,7 @@ from ..records import views as shown
 from ..records.access import ACTIONS, Action, Grant, Role
 from ..records.events import LOCAL, Draft, Event, timestamp
 from ..records.interface import Connection
+from ..records.reports import Comparison
 from ..records.runs import Cause, Run, Submission, Unreadable, Via
 from ..records.strict_json import JsonObject
 from ..records.suites import Suite
@@ -197,13 +198,13 @@ class Ledger(Connection):
         self.run(run)
         return self._step(run, lifecycle.seal)
 
-    def score(self, run: str, *, trials: bool = True) -> JsonObject:
+    def score(self, run: str, *, trials: bool = True) -> shown.ReportView:
         self._conclude(run, lifecycle.score, {})
         return self.report(run, trials=trials)
 
     def rescore(
         self, run: str, new_run: str, *, suite: str | None = None, intake: JsonObject | None = None
-    ) -> JsonObject:
+    ) -> shown.ReportView:
         with self._read() as snapshot:
             random = self._environment.random
             command = scoring.derivation(snapshot, run, new_run, suite, intake, random)
@@ -273,9 +274,9 @@ class Ledger(Connection):
                 view["context"] = context.context(snapshot.state, found, snapshot.log.size())
             return view
 
-    def report(self, run: str, *, trials: bool = True) -> JsonObject:
+    def report(self, run: str, *, trials: bool = True) -> shown.ReportView:
         with self._read() as snapshot:
-            return dict(reporting.report(snapshot, snapshot.run(run), trials))  # SHIM
+            return reporting.report(snapshot, snapshot.run(run), trials)
 
     def findings(
         self,
@@ -309,10 +310,9 @@ class Ledger(Connection):
         with self._read() as snapshot:
             return showing.rejections(snapshot, snapshot.run(run), after or 0, limit)
 
-    def compare(self, a: str, b: str, *, shared_cases: bool = False) -> JsonObject:
+    def compare(self, a: str, b: str, *, shared_cases: bool = False) -> Comparison:
         with self._read() as snapshot:
-            found = reporting.compare(snapshot, snapshot.run(a), snapshot.run(b), shared_cases)
-            return dict(found)  # SHIM
+            return reporting.compare(snapshot, snapshot.run(a), snapshot.run(b), shared_cases)
 
     def gate(self, run: str, limits: JsonObject | None = None) -> shown.GateResult:
         with self._read() as snapshot:

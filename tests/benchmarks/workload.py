@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 from evidence_ledger import read_suite
-from evidence_ledger.api.client.connection import every
+from evidence_ledger.records.interface import every
 
 RESPONSE_BYTES = 1024
 LABELS = ("permit", "deny", "hold")

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from evidence_ledger import Submission
-from evidence_ledger.api.client.connection import every
+from evidence_ledger.records.interface import every
 from evidence_ledger.service import scoring
 from tests.service.kit import answer, case, content, events, finish, plan, refused, suite
 

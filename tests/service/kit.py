@@ -8,9 +8,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from evidence_ledger import Ledger, LedgerError
-from evidence_ledger.api.client.connection import every
 from evidence_ledger.protocols.suite_checks import from_json
 from evidence_ledger.records.access import Action
+from evidence_ledger.records.interface import every
 from evidence_ledger.service.auditing import verify_ledger
 from evidence_ledger.service.ledger import Holder
 from evidence_ledger.service.transaction import Environment

@@ -2,8 +2,8 @@ from collections import Counter
 
 import pytest
 
-from evidence_ledger.api.client.connection import every
 from evidence_ledger.records.errors import TooLarge
+from evidence_ledger.records.interface import every
 from tests.service.kit import case, content, events, finish, holder, plan, refused, suite
 
 

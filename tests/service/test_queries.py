@@ -2,9 +2,9 @@ import base64
 
 import pytest
 
-from evidence_ledger.api.client.connection import every
 from evidence_ledger.chain.checkpoints import check_receipt
 from evidence_ledger.chain.notes import VerifierKey
+from evidence_ledger.records.interface import every
 from tests.service.kit import case, eventful, finish, plan, refused, suite
 
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from flask import Blueprint, Response, request
 
+from evidence_ledger.protocols.contract import Keys
 from evidence_ledger.protocols.discipline.protocol import NOTICE
 from evidence_ledger.protocols.discipline.rules import SLOTS
 from evidence_ledger.protocols.shared.characters import is_blank
@@ -167,7 +168,7 @@ class CapturePages(Blueprint):
         events = capture.stimuli(self._ledger, run)
         if view["state"] == "open":
             return page("app_task.html", run=view, events=events, ask=capture.TASK_PROMPT)
-        report = self._ledger.report(run)
+        report: Keys = self._ledger.report(run)
         records = {record["trial"]: record for record in report["trials"]}
         track = report["profile"]["attribution"]
         return page("app_task_result.html", run=view, events=events, records=records, track=track)

@@ -7,8 +7,7 @@ from functools import cache, partial
 from itertools import zip_longest
 from typing import TYPE_CHECKING
 
-from evidence_ledger import migrations
-
+from ... import migrations
 from ...records.errors import quoted
 from ...runs.state import State
 from .stored_log import SqliteLog

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
 from evidence_ledger import Client, Ledger
-from evidence_ledger.api.client.connection import every
+from evidence_ledger.records.interface import every
 from tests.servers import PATIENCE, Server, running
 
 MIB = 1024 * 1024

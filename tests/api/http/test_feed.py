@@ -4,7 +4,7 @@ import http.client
 import json
 from contextlib import ExitStack, closing
 
-from evidence_ledger.api.http import limits
+from evidence_ledger.api.http import server_limits
 from tests.api.http.sites import eventually, reply_on, serving
 from tests.servers import PATIENCE
 
@@ -69,11 +69,11 @@ def test_followers_neither_starve_the_server_nor_hold_up_its_stop(tmp_path, star
     with serving(tmp_path / "ledger", starter) as site, ExitStack() as stack:
         poll = f"/v1/events?after={site.size() + 10}&wait=1"
         with ExitStack() as leaving:
-            for _ in range(limits.FOLLOWERS):
+            for _ in range(server_limits.FOLLOWERS):
                 stream(site, leaving, "")
             assert site.ask("GET", poll).problem == (429, "too_many_followers")
         eventually(lambda: site.ask("GET", poll).status == 200)
-        streams = [stream(site, stack, "") for _ in range(limits.THREADS + 8)]
+        streams = [stream(site, stack, "") for _ in range(server_limits.THREADS + 8)]
         assert len(list(messages(streams[-1]))) == site.size()
         site.client.plan(site.suite, "meanwhile", "c")
         site.server.process.terminate()

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from evidence_ledger import Client
-from evidence_ledger.api.http.limits import Rates
+from evidence_ledger.api.http.server_limits import Rates
 from evidence_ledger.records import errors
 from tests.api.http.sites import MIB, eventually, lines, reply_on, response_path, serving
 from tests.needs import lacking

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from evidence_ledger.api.http import limits as server_limits
+from evidence_ledger.api.http import server_limits
 from evidence_ledger.api.http.routes import ROUTES
 from evidence_ledger.records import limits
 from evidence_ledger.records.access import ACTIONS, Role

@@ -1,6 +1,6 @@
 """A ledger with runs of every protocol and state, and one in which all text is hostile."""
 
-from evidence_ledger.api.client.connection import every
+from evidence_ledger.records.interface import every
 from tests.golden.scenarios import Stage, dumps
 
 FORMULA, SCRIPT = "=2*3", "<script>alert(1)</script>"

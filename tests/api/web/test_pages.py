@@ -5,11 +5,11 @@ import re
 import pytest
 
 from evidence_ledger import Ledger
-from evidence_ledger.api.client.connection import every
 from evidence_ledger.api.render import markup
 from evidence_ledger.api.render.blocks import Bar
 from evidence_ledger.api.render.protocols.decision import burdens
 from evidence_ledger.api.render.spans import plain
+from evidence_ledger.records.interface import every
 from tests.api.web.world import (
     HOSTILE,
     RAW,

@@ -2,9 +2,9 @@
 
 import pytest
 
-from evidence_ledger.api.client.connection import every
 from evidence_ledger.api.web.site import PAGES
 from evidence_ledger.protocols.review.reviewers import Reviewer
+from evidence_ledger.records.interface import every
 from tests.api.web.world import Read, Web, crawl, csrf, review_for_a_person
 
 UNMET = {"kind-0-0": "unmet", "quote-0-0": "", "kind-1-0": "unmet", "quote-1-0": ""}

@@ -21,7 +21,7 @@ from evidence_ledger.records.strict_json import Json, JsonObject
 from evidence_ledger.records.views import TrialState
 
 from ..render import EVENT_FORMATS, LIST_FORMATS, REPORT_FORMATS
-from .limits import FOLLOW_SECONDS
+from .server_limits import FOLLOW_SECONDS
 
 _DIGITS = re.compile(r"-?[0-9]{1,18}")
 _SHOWN_FAULTS = 20

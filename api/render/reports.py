@@ -1,1 +1,0 @@
-from .exports import write as write  # SHIM
