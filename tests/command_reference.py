@@ -19,7 +19,7 @@ OPENING = """\
 
 ## Common options
 
-They come after the command's name.
+Like all options, these come after the command's name.
 """
 
 
