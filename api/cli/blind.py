@@ -1,9 +1,11 @@
 """`blind`: a second, blind review of a model's judgments. No command here calls a model."""
 
+from __future__ import annotations
+
 import functools
 import secrets
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,16 +13,16 @@ from evidence_ledger.protocols.review.reviewers import Reviewer
 from evidence_ledger.records.events import RUN_NAME
 from evidence_ledger.records.strict_json import JsonObject
 
-from ..blind import documents, finishing, folders, from_runs
-from ..blind import sample as study
 from ..blind.blinding import Terms, random_seed
-from ..blind.folders import Site
-from ..blind.recorded import Kept, ToKeep
 from ..files.new_files import new_folder
 from ..render.protocols.review import study_limits
 from ..render.wording import counted
 from .options import PATH, Command, Place, json_option, ledger_options, place_options
 from .output import advise, note, say, say_all, say_json, show
+
+if TYPE_CHECKING:
+    from ..blind.folders import Frozen, Site
+    from ..blind.recorded import Kept, ToKeep
 
 _STOPPED = 2
 
@@ -33,6 +35,8 @@ def _site_options(command: Command) -> Command:
     @place_options
     @functools.wraps(command)
     def with_site(results: Path, review: Path, place: Place, **others: Any) -> Any:
+        from ..blind.folders import Site
+
         return command(site=Site(results, review, place.folder, place.url, place.token), **others)
 
     return with_site
@@ -43,6 +47,8 @@ def _kept_options(command: Command) -> Command:
     @click.option("--checkpoint", metavar="FILE", help="The checkpoint that the export printed.")
     @functools.wraps(command)
     def with_kept(key: str | None, checkpoint: str | None, **others: Any) -> Any:
+        from ..blind.recorded import Kept
+
         return command(kept=Kept.given(key, checkpoint), **others)
 
     return with_kept
@@ -107,6 +113,8 @@ def blind() -> None:
 @json_option
 def sample(folder: Path, biased_judge: bool, as_json: bool) -> None:
     """Write a synthetic study, with a reviewer's outputs for it."""
+    from ..blind import sample as study
+
     with new_folder(folder):
         study.write(folder, biased_judge=biased_judge)
     results, reviewer = folder / study.RESULTS, folder / study.REVIEWER
@@ -124,6 +132,8 @@ def sample(folder: Path, biased_judge: bool, as_json: bool) -> None:
 @ledger_options
 def automated(results: Path, place: Place, as_json: bool) -> int:
     """Copy the traces into RESULTS and report the automated scores, recording nothing."""
+    from ..blind import documents, folders
+
     found = folders.automated(results)
     if as_json:
         say_json(found)
@@ -145,6 +155,8 @@ def export(site: Site, terms: Terms, as_json: bool) -> None:
 
     Without --ledger or --url, the review gets a ledger of its own under REVIEW/key.
     """
+    from ..blind import folders
+
     _show_frozen(folders.export(site, terms), as_json)
     note(f"Give the reviewer {site.review / 'packets'}, and nothing from {site.review / 'key'}.")
 
@@ -155,6 +167,8 @@ def export(site: Site, terms: Terms, as_json: bool) -> None:
 @json_option
 def verify(site: Site, kept: Kept, as_json: bool) -> None:
     """Check that the evidence is as it was exported, writing nothing."""
+    from ..blind import documents, folders
+
     with folders.verified(site, kept, read_only=True) as found:
         run, state = found.review.run, found.review.view["state"]
     files = len(found.manifest.results) + len(found.manifest.review)
@@ -174,6 +188,8 @@ def verify(site: Site, kept: Kept, as_json: bool) -> None:
 @json_option
 def audit_sample(site: Site, seed: int | None, kept: Kept, as_json: bool) -> None:
     """Draw up to 15 judge-PASS and 15 judge-FAIL verdicts for a person to check."""
+    from ..blind import documents, folders
+
     drawn = folders.audit_sample(site, kept, seed)
     if as_json:
         say_json(drawn)
@@ -193,6 +209,8 @@ def review_(site: Site, kept: Kept, as_json: bool) -> None:
     It reads REVIEW/outputs/CASE.jsonl and REVIEW/transcripts/CASE.stream.jsonl. After an
     invalid output a packet may be reviewed once more; a second one ends the review.
     """
+    from ..blind import finishing, folders
+
     with folders.still_open(site, kept) as found:
         report = finishing.finish(found.review, found.anchoring, finishing.Inbox(site.review))
     _show_report(report, as_json, site.review)
@@ -210,6 +228,8 @@ def review_(site: Site, kept: Kept, as_json: bool) -> None:
 @json_option
 def close(site: Site, reason: str | None, kept: Kept, as_json: bool) -> None:
     """Close a review for good, and write CLOSURE.md and CLOSURE.sha256 in both folders."""
+    from ..blind import folders
+
     closed = folders.close(site, kept, reason)
     _show_to_keep(closed, as_json, f"Review {closed['run']} is closed.")
 
@@ -237,6 +257,8 @@ def build(
     The rubric has a "## name" heading above each criterion. A decision run that is
     only sealed is scored first, since its agreement is the automated score.
     """
+    from ..blind import from_runs
+
     if terms.reviewer is Reviewer.TRANSCRIPT and folder is None:
         raise click.UsageError("Give --folder DIR for the packets, or another --reviewer.")
     criteria = from_runs.read_rubric(rubric)
@@ -264,12 +286,14 @@ def build(
 @ledger_options
 def finish(run: str, folder: Path | None, kept: Kept, place: Place, as_json: bool) -> None:
     """Seal and report a built review, once every packet has a valid output."""
+    from ..blind import from_runs
+
     with place.open() as ledger:
         report = from_runs.finish(ledger, run, kept, folder)
     _show_report(report, as_json, folder)
 
 
-def _show_frozen(frozen: folders.Frozen, as_json: bool) -> None:
+def _show_frozen(frozen: Frozen, as_json: bool) -> None:
     opening = (
         f"Review {frozen['run']}: {counted(frozen['packets'], 'packet')}, "
         f"{counted(frozen['answers'], 'answer')}, {counted(frozen['redactions'], 'redaction')}, "
@@ -287,6 +311,8 @@ def _show_to_keep(found: ToKeep, as_json: bool, opening: str) -> None:
 
 
 def _show_report(report: JsonObject, as_json: bool, folder: Path | None) -> None:
+    from ..blind import documents
+
     if as_json:
         say_json(report)
     else:
