@@ -10,7 +10,13 @@ from evidence_ledger.records.errors import Unavailable
 from ..importers import adoption
 from ..importers.harness_log import Choices
 from ..render import exports, run_report
-from .options import PATH, Place, ledger_options
+from .options import (
+    PATH,
+    Place,
+    ledger_options,
+    option,
+    wants_json,
+)
 from .output import advise, note, say_all, show
 
 _FROM_ONE = click.IntRange(min=1)
@@ -18,37 +24,27 @@ _FROM_ONE = click.IntRange(min=1)
 
 @click.command()
 @click.argument("log", type=PATH)
-@click.option("--run", required=True, metavar="NAME", help="The new run's name.")
-@click.option("--candidate", metavar="LABEL", help="What was evaluated. [default: the log's model]")
-@click.option(
-    "--score",
-    metavar="NAME",
-    help="The scorer or metric that counts. [default: the one that the harness leads with]",
+@option("--run NAME", "The new run's name.", required=True)
+@option("--candidate LABEL", "What was evaluated. [default: the log's model]")
+@option(
+    "--score NAME",
+    "The scorer or metric that counts. [default: the one that the harness leads with]",
 )
-@click.option("--pass-min", type=float, metavar="N", help="A score of at least N passes.")
-@click.option("--pass-max", type=float, metavar="N", help="A score of at most N passes.")
-@click.option(
-    "--results",
-    type=PATH,
-    metavar="FILE",
-    help="lm-eval: the results file, if it is not beside the samples.",
-)
-@click.option("--task", metavar="NAME", help="lm-eval: a task or group of the results file.")
-@click.option(
-    "--only-column",
+@option("--pass-min N", "A score of at least N passes.", type=float)
+@option("--pass-max N", "A score of at most N passes.", type=float)
+@option("--results FILE", "lm-eval: the results file, if it is not beside the samples.")
+@option("--task NAME", "lm-eval: a task or group of the results file.")
+@option(
+    "--only-column N",
+    "promptfoo: take one prompt and provider, counting from 1. [default: all]",
     "column",
     type=_FROM_ONE,
-    metavar="N",
-    help="promptfoo: take one prompt and provider, counting from 1. [default: all]",
 )
-@click.option(
-    "--repeats",
-    type=_FROM_ONE,
-    metavar="N",
-    help="promptfoo: the --repeat that it ran with. [default: inferred]",
+@option(
+    "--repeats N", "promptfoo: the --repeat that it ran with. [default: inferred]", type=_FROM_ONE
 )
 @ledger_options
-def adopt(log: Path, run: str, place: Place, as_json: bool, **options: Any) -> None:
+def adopt(log: Path, run: str, place: Place, **options: Any) -> None:
     """Record another harness's LOG as a retrospective run, and show its report.
 
     LOG is an Inspect log (.eval or .json), a samples or results file of lm-evaluation-harness, or
@@ -66,7 +62,7 @@ def adopt(log: Path, run: str, place: Place, as_json: bool, **options: Any) -> N
             note("The log is not wholly adopted. To finish, run the same command again.")
             raise
         report = ledger.report(run, trials=False)
-        if as_json:
+        if wants_json():
             say_all(exports.report_lines(ledger, report))
             return
         show(run_report.of(ledger, report))

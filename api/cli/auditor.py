@@ -5,7 +5,6 @@
 
 import sys
 import tempfile
-from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -14,33 +13,36 @@ import click
 
 from ..files.new_files import new_file
 from ..render.wording import counted
-from .options import PATH, Command, Place, ledger_options
-from .output import advise, say, say_all, say_document, say_json, show
+from .options import (
+    PATH,
+    Decorator,
+    Place,
+    ledger_options,
+    option,
+    wants_json,
+)
+from .output import advise, end_if_json, say, say_all, say_document, say_json, show
 
 
-def _key_option(required: bool = False) -> Callable[[Command], Command]:
-    return click.option(
-        "--key",
-        metavar="VKEY",
+def _key_option(required: bool = False) -> Decorator:
+    return option(
+        "--key VKEY",
+        "The ledger's public key, from a source that you trust. [env: EVIDENCE_LEDGER_KEY]",
         envvar="EVIDENCE_LEDGER_KEY",
         required=required,
         callback=lambda _context, _option, given: given and given.strip(),
-        help="The ledger's public key, from a source that you trust. [env: EVIDENCE_LEDGER_KEY]",
     )
 
 
 @click.command()
-@click.option("--output", type=PATH, metavar="FILE", help="Save it in this new file.")
-@click.option(
-    "--timestamp-url",
-    metavar="URL",
-    help="Have this RFC 3161 authority stamp it, and save the reply as FILE.tsr.",
+@option("--output FILE", "Save it in this new file.")
+@option(
+    "--timestamp-url URL", "Have this RFC 3161 authority stamp it, and save the reply as FILE.tsr."
 )
-@click.option(
-    "--tsa-cert",
+@option(
+    "--tsa-cert CERT",
+    "Keep the timestamp only if this certificate vouches for its authority.",
     type=PATH,
-    metavar="CERT",
-    help="Keep the timestamp only if this certificate vouches for its authority.",
 )
 @_key_option()
 @ledger_options
@@ -50,7 +52,6 @@ def checkpoint(
     tsa_cert: Path | None,
     key: str | None,
     place: Place,
-    as_json: bool,
 ) -> None:
     """Print the signed checkpoint, which commits the ledger to every event so far.
 
@@ -83,11 +84,10 @@ def checkpoint(
             reply, time = timestamps.request(timestamp_url, signed.encode(), trusted)
             stamp.write(reply)
             stamped = timestamp(time)
-    if as_json:
-        tree = {"origin": head.origin, "size": head.size, "root": encode_base64(head.root)}
-        saved = {"file": str(output) if output else None, "timestamp": stamped}
-        say_json({"checkpoint": signed, **tree, "vkey": vkey, **saved})
-    elif output is None and sys.stdout.isatty():
+    tree = {"origin": head.origin, "size": head.size, "root": encode_base64(head.root)}
+    saved = {"file": str(output) if output else None, "timestamp": stamped}
+    end_if_json({"checkpoint": signed, **tree, "vkey": vkey, **saved})
+    if output is None and sys.stdout.isatty():
         say_all(signed.removesuffix("\n").split("\n"))
     elif output is None:
         say_document([signed])
@@ -99,10 +99,10 @@ def checkpoint(
 
 @click.command()
 @click.argument("file", type=PATH, metavar="FILE.zip")
-@click.option("--run", metavar="NAME", help="Include only the blobs of this run and its suite.")
-@click.option("--no-blobs", is_flag=True, help="Include no blobs: only the public log.")
+@option("--run NAME", "Include only the blobs of this run and its suite.")
+@option("--no-blobs", "Include no blobs: only the public log.")
 @ledger_options
-def export(file: Path, run: str | None, no_blobs: bool, place: Place, as_json: bool) -> None:
+def export(file: Path, run: str | None, no_blobs: bool, place: Place) -> None:
     """Write a bundle for an auditor: every event, with the stored contents (blobs) chosen.
 
     By default it has all blobs. They hold references and responses, so give a bundle with blobs
@@ -118,9 +118,7 @@ def export(file: Path, run: str | None, no_blobs: bool, place: Place, as_json: b
         ledger.export(output, run=run, blobs=not no_blobs)
     with Bundle(file) as bundle:
         size = Checkpoint.unverified(bundle.note).size
-    if as_json:
-        say_json({"file": str(file), "events": size, "vkey": vkey})
-        return
+    end_if_json({"file": str(file), "events": size, "vkey": vkey})
     which = "no blobs" if no_blobs else "all blobs" if run is None else f"the blobs of run {run}"
     say(f"Wrote {file}: {counted(size, 'event')}, with {which}.")
     advise("Check it anywhere", None, "verify", file, "--key", vkey)
@@ -129,27 +127,18 @@ def export(file: Path, run: str | None, no_blobs: bool, place: Place, as_json: b
 @click.command()
 @click.argument("bundle", type=PATH, required=False)
 @_key_option()
-@click.option(
-    "--checkpoint",
+@option(
+    "--checkpoint FILE",
+    "An earlier checkpoint that the log must extend. Repeatable.",
     "checkpoints",
-    type=PATH,
     multiple=True,
-    metavar="FILE",
-    help="An earlier checkpoint that the log must extend. Repeatable.",
 )
-@click.option(
-    "--tsa-cert",
+@option(
+    "--tsa-cert CERT",
+    "Check each checkpoint's FILE.tsr against this certificate: the authority's, or its root.",
     type=PATH,
-    metavar="CERT",
-    help="Check each checkpoint's FILE.tsr against this certificate: the authority's, or its root.",
 )
-@click.option(
-    "--receipts",
-    type=PATH,
-    multiple=True,
-    metavar="FILE",
-    help="Receipts that the log must still hold. Repeatable.",
-)
+@option("--receipts FILE", "Receipts that the log must still hold. Repeatable.", multiple=True)
 @ledger_options
 def verify(
     bundle: Path | None,
@@ -158,7 +147,6 @@ def verify(
     tsa_cert: Path | None,
     receipts: tuple[Path, ...],
     place: Place,
-    as_json: bool,
 ) -> int:
     """Check a BUNDLE, or else the ledger, by replaying its events and recomputing its reports.
 
@@ -192,7 +180,7 @@ def verify(
             verdict = verify_bundle(fetched, **given)
     else:
         raise click.UsageError("Name a bundle, or a ledger with --ledger DIR or --url.")
-    if as_json:
+    if wants_json():
         say_json(verdict.as_json())
     else:
         show(verification.of(verdict))
@@ -203,7 +191,7 @@ def verify(
 @click.argument("directory", type=PATH, metavar="DIR")
 @_key_option(required=True)
 @ledger_options
-def mirror(directory: Path, key: str, place: Place, as_json: bool) -> None:
+def mirror(directory: Path, key: str, place: Place) -> None:
     """Keep your own copy, in DIR, of the ledger at --url.
 
     It needs an auditor's token, and fetches only what is new. The copy is a ledger folder without
@@ -216,11 +204,9 @@ def mirror(directory: Path, key: str, place: Place, as_json: bool) -> None:
         raise click.UsageError("Name the ledger to copy, with --url and --token.")
     with place.open() as ledger:
         done = mirroring.mirror(directory, key, ledger.export)
-    if as_json:
-        counts = {"events": done.events, "new_events": done.new_events}
-        kept = {"redacted_but_held": done.redacted_but_held, "proofs": list(map(str, done.proofs))}
-        say_json({"folder": str(directory), "vkey": key, **counts, **kept})
-        return
+    counts = {"events": done.events, "new_events": done.new_events}
+    kept = {"redacted_but_held": done.redacted_but_held, "proofs": list(map(str, done.proofs))}
+    end_if_json({"folder": str(directory), "vkey": key, **counts, **kept})
     new = f"Copied {counted(done.new_events, 'new event')}" if done.new_events else "Nothing new"
     say(f"{new}. {directory} holds {counted(done.events, 'event')}.")
     for each in done.redacted_but_held:

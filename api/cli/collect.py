@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from itertools import chain
 from pathlib import Path
@@ -26,8 +26,16 @@ from evidence_ledger.records.strict_json import JsonObject
 
 from ..collect.pacing import Pace
 from ..collect.provider import Access
+from ..render import run_report
 from ..render.wording import counted
-from .options import PATH, Command, Place, ledger_options
+from .options import (
+    PATH,
+    Decorator,
+    Place,
+    ledger_options,
+    option,
+    wants_json,
+)
 from .output import advise, console, note, say, say_json, show
 from .settings import private_url, settings_options
 
@@ -41,7 +49,6 @@ if TYPE_CHECKING:
     from ..collect.job import Job
 
 _REFUSED, _UNFINISHED, _INTERRUPTED = 2, 3, 130
-_DEFAULT = Pace()
 _POSITIVE = click.FloatRange(0, min_open=True)
 LINE_SECONDS = 15
 
@@ -74,48 +81,35 @@ def _finite(_: click.Context, __: click.Parameter, value: float | None) -> float
     return value
 
 
-def _number(flag: str, metavar: str, kind: Any, about: str) -> Callable[[Command], Command]:
+def _number(usage: str, kind: Any, about: str) -> Decorator:
     """An option for a finite number, with the default that `Pace` gives it."""
-    default = getattr(_DEFAULT, flag[2:].replace("-", "_"), None)
-    return click.option(
-        flag,
-        type=kind,
-        metavar=metavar,
-        default=default,
-        show_default=True,
-        callback=_finite,
-        help=about,
-    )
+    default = getattr(Pace(), usage.split()[0][2:].replace("-", "_"), None)
+    return option(usage, about, type=kind, default=default, callback=_finite)
 
 
 @click.command()
 @click.argument("runs", metavar="RUN...", nargs=-1, required=True)
 @settings_options
-@click.option(
-    "--env", multiple=True, metavar="NAME", help="Pass this variable to --command. May be repeated."
-)
-@click.option("--trust-plan", is_flag=True, help="Use the command or base URL that the plan names.")
-@_number("--concurrency", "N", click.IntRange(1, 256), "The most calls at once.")
-@_number("--rate", "N", _POSITIVE, "The most calls in a minute.")
-@_number("--timeout", "SECONDS", _POSITIVE, "The longest call. By default, what the plan allows.")
-@_number("--wait", "SECONDS", click.FloatRange(0), "The longest wait for a ledger or a rate limit.")
+@option("--env NAME", "Pass this variable to --command. May be repeated.", multiple=True)
+@option("--trust-plan", "Use the command or base URL that the plan names.")
+@_number("--concurrency N", click.IntRange(1, 256), "The most calls at once.")
+@_number("--rate N", _POSITIVE, "The most calls in a minute.")
+@_number("--timeout SECONDS", _POSITIVE, "The longest call. By default, what the plan allows.")
+@_number("--wait SECONDS", click.FloatRange(0), "The longest wait for a ledger or a rate limit.")
 @_number(
-    "--max-failures",
-    "N",
+    "--max-failures N",
     click.IntRange(0),
     "Stop after this many failed calls in a row; 0 never stops.",
 )
-@_number("--limit", "N", click.IntRange(1), "Stop after this many calls.")
-@click.option(
-    "--spool",
-    type=PATH,
-    metavar="DIR",
+@_number("--limit N", click.IntRange(1), "Stop after this many calls.")
+@option(
+    "--spool DIR",
+    "Where responses wait for their receipts. [env: EVIDENCE_LEDGER_SPOOL]",
     envvar="EVIDENCE_LEDGER_SPOOL",
-    help="Where responses wait for their receipts. [env: EVIDENCE_LEDGER_SPOOL]",
 )
-@click.option("--receipts", type=PATH, metavar="FILE", help="Add the receipts to this file.")
-@click.option("--dry-run", is_flag=True, help="Show the first request; send and record nothing.")
-@click.option("--score", is_flag=True, help="Seal and score, if every trial has ended.")
+@option("--receipts FILE", "Add the receipts to this file.")
+@option("--dry-run", "Show the first request; send and record nothing.")
+@option("--score", "Seal and score, if every trial has ended.")
 @ledger_options
 def collect(
     runs: tuple[str, ...],
@@ -128,7 +122,6 @@ def collect(
     score: bool,
     timeout: float | None,
     place: Place,
-    as_json: bool,
     **numbers: Any,
 ) -> int:
     """Ask a model for the responses of each RUN.
@@ -156,14 +149,14 @@ def collect(
             _require_scorable(job)
         collector = _run(jobs, pace, score)
         summaries = [_summary(job) for job in jobs]
-        for job in () if as_json else jobs:
+        for job in () if wants_json() else jobs:
             _show(job)
         code = _explain(collector)
         if score and code == 0:
             for job, summary in zip(jobs, summaries, strict=True):
-                summary["report"] = _score(ledger, job, as_json)
+                summary["report"] = _score(ledger, job)
                 summary["state"] = summary["report"]["context"]["state"]
-        if as_json:
+        if wants_json():
             stopped = "interrupted" if code == _INTERRUPTED else collector.stopped
             say_json({"runs": summaries, "stopped": stopped if code else None})
         elif code == 0:
@@ -291,10 +284,8 @@ def _explain(collector: Collector) -> int:
     return _UNFINISHED if unfinished else 0
 
 
-def _score(ledger: Connection, job: Job, as_json: bool) -> Keys:
+def _score(ledger: Connection, job: Job) -> Keys:
     """Seal and score a run, unless another collector got there first, and show its report."""
-    from ..render import run_report
-
     for step in (ledger.seal, lambda run: ledger.score(run, trials=False)):
         try:
             step(job.run)
@@ -302,7 +293,7 @@ def _score(ledger: Connection, job: Job, as_json: bool) -> Keys:
             if refusal.code not in ("run_sealed", "run_scored"):
                 raise
     report = ledger.report(job.run, trials=False)
-    if not as_json:
+    if not wants_json():
         say()
         show(run_report.of(ledger, report))
     return report
@@ -374,7 +365,7 @@ def _counts(job: Job) -> str:
 @click.argument("file", type=PATH)
 @settings_options
 @ledger_options
-def batch(run: str, file: Path, settings: JsonObject, place: Place, as_json: bool) -> None:
+def batch(run: str, file: Path, settings: JsonObject, place: Place) -> None:
     """Write the unanswered trials of RUN to FILE, for OpenAI's or Anthropic's batch API.
 
     Nothing is sent or recorded. Submit the file with the vendor's own client, and give the
@@ -387,7 +378,7 @@ def batch(run: str, file: Path, settings: JsonObject, place: Place, as_json: boo
 
     with place.open() as ledger:
         written = write_requests(ledger, run, file, settings)
-    if as_json:
+    if wants_json():
         files = [{"file": str(path), "requests": count} for path, count in written.files.items()]
         say_json({"run": run, "settings": written.settings, "files": files})
     else:

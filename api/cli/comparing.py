@@ -1,11 +1,9 @@
 """`compare` and `gate`, which record nothing, and the options that `plan` shares with `gate`."""
 
-import functools
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Any
 
 import click
 
@@ -13,8 +11,14 @@ from evidence_ledger.records.errors import Fault, InvalidInput, Refused, quoted
 from evidence_ledger.records.strict_json import JsonObject
 
 from ..render import comparisons
-from .options import Command, Place, ledger_options
-from .output import say_json, show
+from .options import (
+    Place,
+    ledger_options,
+    option,
+    option_group,
+    wants_json,
+)
+from .output import end_if_json, say_json, show
 
 FLAGS = {
     "min_agreement": "--min-agreement",
@@ -38,37 +42,29 @@ class Limits:
         return self.bounds | ({"max_cells": cells} if cells else {}) or None
 
 
-def gate_options(command: Command) -> Command:
-    """Add the options, and pass them on as `gate_limits`."""
-
-    @click.option(
-        "--min-agreement",
-        type=float,
-        metavar="X",
-        help="The least agreement over planned trials, from 0 to 1.",
-    )
-    @click.option("--max-invalid", type=_COUNT, metavar="N", help="The most invalid trials.")
-    @click.option("--max-missing", type=_COUNT, metavar="N", help="The most missing trials.")
-    @click.option(
-        "--max-cell",
+@option_group(
+    "gate_limits",
+    option("--min-agreement X", "The least agreement over planned trials, from 0 to 1."),
+    option("--max-invalid N", "The most invalid trials.", type=_COUNT),
+    option("--max-missing N", "The most missing trials.", type=_COUNT),
+    option(
+        "--max-cell REFERENCE:DECISION=N",
+        "The most trials in a cell of the matrix, as in deny:permit=0. Repeatable.",
         "max_cells",
         multiple=True,
-        metavar="REFERENCE:DECISION=N",
-        help="The most trials in a cell of the matrix, as in deny:permit=0. Repeatable.",
-    )
-    @functools.wraps(command)
-    def with_limits(max_cells: Sequence[str], **others: Any) -> Any:
-        given = {name: others.pop(name, None) for name in FLAGS}
-        bounds = {name: bound for name, bound in given.items() if bound is not None}
-        if not 0 <= bounds.get("min_agreement", 0) <= 1:
-            raise click.UsageError("--min-agreement is a share from 0 to 1, such as 0.9.")
-        return command(gate_limits=Limits(bounds, list(map(_parsed, max_cells))), **others)
-
-    return with_limits
-
-
-def by_flag(faults: Iterable[Fault]) -> list[Fault]:
-    return [Fault(FLAGS.get(fault.where, fault.where), fault.message) for fault in faults]
+    ),
+)
+def gate_options(
+    min_agreement: float | None,
+    max_invalid: int | None,
+    max_missing: int | None,
+    max_cells: Sequence[str],
+) -> Limits:
+    if not 0 <= (min_agreement or 0) <= 1:
+        raise click.UsageError("--min-agreement is a share from 0 to 1, such as 0.9.")
+    given = {"min_agreement": min_agreement, "max_invalid": max_invalid, "max_missing": max_missing}
+    bounds = {name: bound for name, bound in given.items() if bound is not None}
+    return Limits(bounds, list(map(_parsed, max_cells)))
 
 
 def _parsed(text: str) -> tuple[str, int]:
@@ -93,13 +89,11 @@ def _cell(pair: str, labels: Callable[[], Sequence[str] | None]) -> JsonObject:
 
 @click.command()
 @click.argument("runs", nargs=-1, metavar="A B [MORE]...")
-@click.option(
-    "--shared-cases",
-    is_flag=True,
-    help="Compare on the cases that both runs have, and say how many are left out.",
+@option(
+    "--shared-cases", "Compare on the cases that both runs have, and say how many are left out."
 )
 @ledger_options
-def compare(runs: tuple[str, ...], shared_cases: bool, place: Place, as_json: bool) -> None:
+def compare(runs: tuple[str, ...], shared_cases: bool, place: Place) -> None:
     """Show the agreement of run A minus that of run B, paired on the same cases.
 
     An invalid or missing trial counts as not agreeing. Three or more runs give a table of every
@@ -116,21 +110,16 @@ def compare(runs: tuple[str, ...], shared_cases: bool, place: Place, as_json: bo
                 if refusal.code != "different_cases":
                     raise
                 raise Refused(refusal.code, f"{a} and {b}: {refusal.message}") from None
-        if not as_json:
-            show(comparisons.of(ledger.run(runs[0])["protocol"], pairs))
-        elif len(runs) == 2:
-            say_json(pairs[0])
-        else:
-            say_json(
-                {"runs": runs, "comparisons": pairs, "production_authorization": "not_assessed"}
-            )
+        several = {"runs": runs, "comparisons": pairs, "production_authorization": "not_assessed"}
+        end_if_json(pairs[0] if len(runs) == 2 else several)
+        show(comparisons.of(ledger.run(runs[0])["protocol"], pairs))
 
 
 @click.command()
 @click.argument("run")
 @gate_options
 @ledger_options
-def gate(run: str, gate_limits: Limits, place: Place, as_json: bool) -> int:
+def gate(run: str, gate_limits: Limits, place: Place) -> int:
     """Check the report of RUN against limits, and exit with 4 unless it keeps them all.
 
     A gate that the plan froze always applies, beside any limit given here. An abandoned or
@@ -144,8 +133,9 @@ def gate(run: str, gate_limits: Limits, place: Place, as_json: bool) -> int:
         try:
             result = ledger.gate(run, limits)
         except InvalidInput as error:
-            raise InvalidInput(error.code, error.message, by_flag(error.faults)) from None
-    if as_json:
+            faults = [Fault(FLAGS.get(f.where, f.where), f.message) for f in error.faults]
+            raise InvalidInput(error.code, error.message, faults) from None
+    if wants_json():
         say_json(result)
     else:
         show(comparisons.of_gate(result))

@@ -9,19 +9,21 @@ from evidence_ledger.records.errors import InvalidInput, quoted
 from evidence_ledger.records.interface import Connection
 
 from ..render.wording import accounted
-from .options import PATH, Place, ledger_options
-from .output import advise, note, say, say_json
-
-_reason = click.option(
-    "--reason", required=True, metavar="TEXT", help="The reason, for the record."
+from .options import (
+    Place,
+    ledger_options,
+    option,
 )
-_by = click.option("--by", metavar="NAME", help="Who decided this.")
+from .output import advise, end_if_json, note, say
+
+_reason = option("--reason TEXT", "The reason, for the record.", required=True)
+_by = option("--by NAME", "Who decided this.")
 
 
 @click.command()
 @click.argument("run")
 @ledger_options
-def seal(run: str, place: Place, as_json: bool) -> None:
+def seal(run: str, place: Place) -> None:
     """End the collection of RUN, for good.
 
     A trial without a response stays in the report as missing. A later response is refused, and
@@ -29,9 +31,7 @@ def seal(run: str, place: Place, as_json: bool) -> None:
     """
     with place.open() as ledger:
         view = ledger.seal(run)
-    if as_json:
-        say_json(view)
-        return
+    end_if_json(view)
     say(f"Sealed run {run}. {accounted(view)}.")
     advise("Next, score it", place, "score", run)
 
@@ -39,16 +39,14 @@ def seal(run: str, place: Place, as_json: bool) -> None:
 @click.command()
 @click.argument("run")
 @ledger_options
-def close(run: str, place: Place, as_json: bool) -> None:
+def close(run: str, place: Place) -> None:
     """Mark the scored run RUN as final.
 
     It takes no more annotations. It can still be redacted or retracted.
     """
     with place.open() as ledger:
         view = ledger.close(run)
-    if as_json:
-        say_json(view)
-        return
+    end_if_json(view)
     say(f"Closed run {run}. {accounted(view)}.")
     advise("Next, write a bundle for an auditor", place, "export", f"{run}.zip")
 
@@ -58,16 +56,14 @@ def close(run: str, place: Place, as_json: bool) -> None:
 @_reason
 @_by
 @ledger_options
-def abandon(run: str, reason: str, by: str | None, place: Place, as_json: bool) -> None:
+def abandon(run: str, reason: str, by: str | None, place: Place) -> None:
     """Give up RUN, which is open or sealed.
 
     It stays in the ledger, and its figures so far are shown beside every run that shares a case.
     """
     with place.open() as ledger:
         view = ledger.abandon(run, reason, by=by)
-    if as_json:
-        say_json(view)
-        return
+    end_if_json(view)
     say(f"Abandoned run {run}. {accounted(view)}.")
     advise("Next, see what it had come to", place, "report", run)
 
@@ -77,37 +73,27 @@ def abandon(run: str, reason: str, by: str | None, place: Place, as_json: bool) 
 @_reason
 @_by
 @ledger_options
-def retract(run: str, reason: str, by: str | None, place: Place, as_json: bool) -> None:
+def retract(run: str, reason: str, by: str | None, place: Place) -> None:
     """Mark the scored or closed run RUN as withdrawn, as when a reference proves wrong.
 
     Its report stays as it is, and from now on opens with the retraction.
     """
     with place.open() as ledger:
         view = ledger.retract(run, reason, by=by)
-    if as_json:
-        say_json(view)
-        return
+    end_if_json(view)
     say(f"Retracted run {run}. Its report stays in sight, under the retraction.")
     advise("Next, give those who rely on it a new bundle", place, "export", f"{run}-retracted.zip")
 
 
 @click.command()
 @click.argument("run")
-@click.option("--text", metavar="TEXT", help="The judgment, in words.")
-@click.option("--file", type=PATH, metavar="FILE", help="The judgment, as a JSON object.")
-@click.option(
-    "--kind", default="note", metavar="WORD", show_default=True, help="The sort of judgment."
-)
-@click.option("--trial", metavar="ID", help="The trial that it concerns. [default: the whole run]")
+@option("--text TEXT", "The judgment, in words.")
+@option("--file FILE", "The judgment, as a JSON object.")
+@option("--kind WORD", "The sort of judgment.", default="note")
+@option("--trial ID", "The trial that it concerns. [default: the whole run]")
 @ledger_options
 def annotate(
-    run: str,
-    text: str | None,
-    file: Path | None,
-    kind: str,
-    trial: str | None,
-    place: Place,
-    as_json: bool,
+    run: str, text: str | None, file: Path | None, kind: str, trial: str | None, place: Place
 ) -> None:
     """Record a later judgment on RUN or on one of its trials, until the run is closed.
 
@@ -125,9 +111,7 @@ def annotate(
         raise InvalidInput("invalid_file", f"{quoted(file, 255)} must hold a JSON object.")
     with place.open() as ledger:
         recorded = ledger.annotate(run, kind, content, trial=trial)
-    if as_json:
-        say_json(recorded)
-        return
+    end_if_json(recorded)
     about = f"trial {trial} of run {run}" if trial else f"run {run}"
     say(f"Annotated {about}, in event {recorded['events'][0]['seq']}.")
     advise("It is shown with the run's report", place, "report", run)
@@ -136,17 +120,15 @@ def annotate(
 @click.command()
 @click.argument("run")
 @click.argument("trial")
-@click.option(
+@option(
     "--verdict",
+    "Whether the response's explanation holds.",
     required=True,
     type=click.Choice(["right", "wrong", "unclear"]),
-    help="Whether the response's explanation holds.",
 )
-@click.option("--note", "remark", metavar="TEXT", help="The reason for the verdict.")
+@option("--note TEXT", "The reason for the verdict.", "remark")
 @ledger_options
-def judge(
-    run: str, trial: str, verdict: str, remark: str | None, place: Place, as_json: bool
-) -> None:
+def judge(run: str, trial: str, verdict: str, remark: str | None, place: Place) -> None:
     """Record whether the explanation in one trial of RUN is right, until the run is closed.
 
     The verdict changes neither the response's validity nor its agreement. Every verdict is kept,
@@ -155,23 +137,21 @@ def judge(
     content = {"verdict": verdict} | ({"note": remark} if remark else {})
     with place.open() as ledger:
         recorded = ledger.annotate(run, "explanation", content, trial=trial)
-    if as_json:
-        say_json(recorded)
-        return
+    end_if_json(recorded)
     seq = recorded["events"][0]["seq"]
     say(f"Recorded the explanation of trial {trial} as {verdict}, in event {seq}.")
 
 
 @click.command()
 @click.argument("run")
-@click.option("--trial", metavar="ID", help="Erase this trial's response, and all kept beside it.")
-@click.option("--event", type=int, metavar="SEQ", help="Erase what is kept with this event.")
-@click.option("--inputs", is_flag=True, help="Erase the suite's inputs, for all of its runs.")
-@click.option("--role", metavar="ROLE", help="Erase only this part, such as response or reply.")
+@option("--trial ID", "Erase this trial's response, and all kept beside it.")
+@option("--event SEQ", "Erase what is kept with this event.", type=int)
+@option("--inputs", "Erase the suite's inputs, for all of its runs.")
+@option("--role ROLE", "Erase only this part, such as response or reply.")
 @_reason
 @_by
 @ledger_options
-def redact(run: str, reason: str, place: Place, as_json: bool, **what: Any) -> None:
+def redact(run: str, reason: str, place: Place, **what: Any) -> None:
     """Erase a response, an attachment or the inputs of RUN, for good.
 
     The run must be scored, closed or abandoned. Events, findings and figures stay, and the report
@@ -185,9 +165,7 @@ def redact(run: str, reason: str, place: Place, as_json: bool, **what: Any) -> N
     with place.open() as ledger:
         recorded = ledger.redact(run, reason, **what)
         _warn_of_copies(ledger, run, inputs)
-    if as_json:
-        say_json(recorded)
-        return
+    end_if_json(recorded)
     for each in recorded["events"]:
         say(f"Erased the {each['data']['role']} of event {each['data']['event']}.")
     if not recorded["events"]:

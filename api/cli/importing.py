@@ -15,8 +15,15 @@ from ..files.response_file import read_responses
 from ..importers.response_check import Row
 from ..importers.response_import import Imported, Request, run_import
 from ..render.wording import accounted, counted
-from .options import PATH, Place, file_options, ledger_options
-from .output import advise, note, say, say_json
+from .options import (
+    PATH,
+    Place,
+    Reader,
+    file_options,
+    ledger_options,
+    option,
+)
+from .output import advise, end_if_json, note, say
 
 _SECONDS_BETWEEN_NOTES = 5
 _LISTED = 10
@@ -25,10 +32,8 @@ _LISTED = 10
 @click.command("import")
 @click.argument("run")
 @click.argument("paths", metavar="PATH...", type=PATH, nargs=-1, required=True)
-@click.option("--manual", is_flag=True, help="Declare that someone copied the responses by hand.")
-@click.option(
-    "--receipts", type=PATH, metavar="FILE", help="Append each receipt to FILE, as JSON Lines."
-)
+@option("--manual", "Declare that someone copied the responses by hand.")
+@option("--receipts FILE", "Append each receipt to FILE, as JSON Lines.")
 @file_options
 @ledger_options
 def import_(
@@ -36,10 +41,8 @@ def import_(
     paths: tuple[Path, ...],
     manual: bool,
     receipts: Path | None,
-    columns: dict[str, str],
-    encoding: str | None,
+    reader: Reader,
     place: Place,
-    as_json: bool,
 ) -> None:
     """Record responses in RUN from files or from the run's folder, byte for byte.
 
@@ -56,8 +59,8 @@ def import_(
 
     def read_file(path: Path) -> Iterator[Row | Fault]:
         # A pipe can be read only once, so it cannot be sampled.
-        if columns or not (path.is_file() and batches.is_batch_result(path)):
-            return read_responses(path, columns=columns, encoding=encoding)
+        if reader.columns or not (path.is_file() and batches.is_batch_result(path)):
+            return read_responses(path, columns=reader.columns, encoding=reader.encoding)
         return batches.read_results(path)
 
     request = Request(run, paths, read_file, Via.MANUAL if manual else Via.IMPORT, receipts)
@@ -80,15 +83,10 @@ def import_(
             f"{counted(len(refused), 'failed attempt')}. Running the import again is safe.",
             refused[:_LISTED],
         )
-    if as_json:
-        names = ("recorded", "valid", "invalid", "duplicates", "failures", "failures_passed_over")
-        standing = {
-            "planned_trials": view["planned_trials"],
-            "status_counts": view["status_counts"],
-        }
-        say_json({"run": run, **{name: getattr(done, name) for name in names}, **standing})
-    else:
-        _show(done, view, receipts, place)
+    names = ("recorded", "valid", "invalid", "duplicates", "failures", "failures_passed_over")
+    standing = {"planned_trials": view["planned_trials"], "status_counts": view["status_counts"]}
+    end_if_json({"run": run, **{name: getattr(done, name) for name in names}, **standing})
+    _show(done, view, receipts, place)
 
 
 def _progress() -> Callable[[str, int], None]:

@@ -23,9 +23,15 @@ from ..files.long_json import object_lines
 from ..files.new_files import new_folder
 from ..render import LIST_FORMATS, protocols, spreadsheet
 from ..render.wording import STATUSES, accounted, clipped, percent, problems_in_words, standing
-from .options import PATH, Place, ledger_options
+from .options import (
+    Place,
+    ledger_options,
+    option,
+    wants_json,
+)
 from .output import (
     advise,
+    end_if_json,
     note,
     say,
     say_all,
@@ -39,25 +45,25 @@ from .start import PLAN_NAMES
 
 _LARGEST = 2**53 - 1
 _PAUSE_SECONDS = 0.5
-_format = click.option(
-    "--format", "kind", type=click.Choice(LIST_FORMATS), help="Print the list in this format."
+_format = option(
+    "--format", "Print the list in this format.", "kind", type=click.Choice(LIST_FORMATS)
 )
 
 
 @click.command()
-@click.option(
+@option(
     "--state",
+    "Only the runs in this state.",
     type=click.Choice([state.value for state in RunState]),
-    help="Only the runs in this state.",
 )
-@click.option("--protocol", metavar="NAME", help="Only those of this protocol.")
-@click.option("--suite", metavar="NAME", help="Only those on the suite with this name or id.")
-@click.option("--candidate", metavar="LABEL", help="Only those of this candidate.")
+@option("--protocol NAME", "Only those of this protocol.")
+@option("--suite NAME", "Only those on the suite with this name or id.")
+@option("--candidate LABEL", "Only those of this candidate.")
 @_format
 @ledger_options
-def runs(kind: str | None, place: Place, as_json: bool, **wanted: str | None) -> None:
+def runs(kind: str | None, place: Place, **wanted: str | None) -> None:
     """List the runs, oldest first, with their counts and their agreement over planned trials."""
-    kind = _chosen(kind, as_json)
+    kind = _chosen(kind)
     with place.open() as ledger:
         listed = list(every("runs", ledger.runs, **wanted))
     if kind == "json":
@@ -87,31 +93,27 @@ def _run_row(view: RunView) -> list[object]:
 
 @click.command()
 @click.argument("run")
-@click.option(
-    "--state",
-    "--status",
+@option(
+    "--state --status",
+    "Only the trials in this state.",
     "state",
     type=click.Choice(["open", "claimed", *STATUSES]),
-    help="Only the trials in this state.",
 )
-@click.option("--reference", metavar="LABEL", help="Only those with this reference.")
-@click.option("--decision", metavar="LABEL", help="Only those with this decision, valid or not.")
-@click.option(
+@option("--reference LABEL", "Only those with this reference.")
+@option("--decision LABEL", "Only those with this decision, valid or not.")
+@option(
     "--agrees/--no-agrees",
+    "Only those that agree; or all others, invalid and missing ones too.",
     default=None,
-    help="Only those that agree; or all others, invalid and missing ones too.",
 )
-@click.option("--case", metavar="ID", help="Only those of this case.")
-@click.option("--group", metavar="NAME", help="Only those of this group.")
-@click.option("--tag", metavar="NAME", help="Only those with this tag.")
-@click.option("--problem", metavar="CODE", help="Only the invalid ones with this problem.")
-@click.option("--cause", metavar="CODE", help="Only the missing ones with this cause.")
-@click.option("--inputs", is_flag=True, help="List the inputs, though the run has a report.")
-@click.option(
-    "--output",
-    type=PATH,
-    metavar="DIR",
-    help="Write the prompt and the inputs to this new folder, as plan --output does.",
+@option("--case ID", "Only those of this case.")
+@option("--group NAME", "Only those of this group.")
+@option("--tag NAME", "Only those with this tag.")
+@option("--problem CODE", "Only the invalid ones with this problem.")
+@option("--cause CODE", "Only the missing ones with this cause.")
+@option("--inputs", "List the inputs, though the run has a report.")
+@option(
+    "--output DIR", "Write the prompt and the inputs to this new folder, as plan --output does."
 )
 @_format
 @ledger_options
@@ -122,7 +124,6 @@ def trials(
     output: Path | None,
     kind: str | None,
     place: Place,
-    as_json: bool,
     **filters: Any,
 ) -> None:
     """List the trials of RUN, or write them to a folder.
@@ -140,15 +141,13 @@ def trials(
         )
     if inputs and wanted:
         raise click.UsageError("--inputs takes no filter but --state.")
-    kind = _chosen(kind, as_json)
+    kind = _chosen(kind)
     with place.open() as ledger:
         if output:
             with new_folder(output):
                 run_folder.write(ledger, run, output)
-            if as_json:
-                say_json({"run": run, "output": str(output)})
-            else:
-                advise_on_folder(run, output, place)
+            end_if_json({"run": run, "output": str(output)})
+            advise_on_folder(run, output, place)
             return
         view = ledger.run(run)
         if not wanted and (inputs or "headline" not in view):
@@ -163,11 +162,11 @@ def trials(
         note(f"The whole run has {accounted(view)}.")
 
 
-def _chosen(kind: str | None, as_json: bool) -> str | None:
+def _chosen(kind: str | None) -> str | None:
     """The format that --format or --json asks for. None is text for people."""
-    if as_json and kind not in (None, "json"):
+    if wants_json() and kind not in (None, "json"):
         raise click.UsageError(f"Choose one of --json and --format {kind}.")
-    return "json" if as_json else kind
+    return "json" if wants_json() else kind
 
 
 def advise_on_folder(run: str, folder: Path, place: Place) -> None:
@@ -227,7 +226,7 @@ def _record_line(protocol: str, record: JsonObject) -> str:
 @click.argument("run")
 @click.argument("trial_id", metavar="TRIAL")
 @ledger_options
-def trial(run: str, trial_id: str, place: Place, as_json: bool) -> None:
+def trial(run: str, trial_id: str, place: Place) -> None:
     """Show one trial of RUN: its input, its response and what became of it.
 
     The run must no longer be open. --json adds the prompt and the receipt, and has the response's
@@ -236,9 +235,7 @@ def trial(run: str, trial_id: str, place: Place, as_json: bool) -> None:
     with place.open() as ledger:
         found = ledger.trial(run, trial_id)
         protocol = ledger.run(run)["protocol"]
-    if as_json:
-        say_json(found)
-        return
+    end_if_json(found)
     say(f"Trial {trial_id} of run {run}: case {found['case']} #{found['repetition']}", "bold")
     if record := found["record"]:
         detail = problems_in_words(record) or protocols.view(protocol).outcome(record)
@@ -266,14 +263,14 @@ def trial(run: str, trial_id: str, place: Place, as_json: bool) -> None:
 @click.command()
 @click.argument("run")
 @ledger_options
-def responses(run: str, place: Place, as_json: bool) -> None:
+def responses(run: str, place: Place) -> None:
     """Show every response of RUN, once it is sealed, with no reference and no finding.
 
     A reviewer's token that is tied to the run may do this, in order to judge explanations.
     """
     with place.open() as ledger:
         listed = every("responses", ledger.responses, run)
-        if as_json:
+        if wants_json():
             _say_page("responses", listed)
             return
         response = None
@@ -287,11 +284,11 @@ def responses(run: str, place: Place, as_json: bool) -> None:
 @click.command()
 @click.argument("run")
 @ledger_options
-def rejections(run: str, place: Place, as_json: bool) -> None:
+def rejections(run: str, place: Place) -> None:
     """List the submissions to RUN that were refused, and why."""
     with place.open() as ledger:
         listed = every("rejections", ledger.rejections, run)
-        if as_json:
+        if wants_json():
             _say_page("rejections", listed)
         else:
             say_under(
@@ -318,16 +315,12 @@ def _quote(text: str) -> None:
 
 
 @click.command()
-@click.option("--run", metavar="NAME", help="Only this run's events.")
-@click.option(
-    "--after", type=click.IntRange(0, _LARGEST), metavar="SEQ", help="Start after this event."
-)
-@click.option("--limit", type=click.IntRange(1, _LARGEST), metavar="N", help="Stop after N events.")
-@click.option("--follow", is_flag=True, help="Wait for more. --json then prints an event a line.")
+@option("--run NAME", "Only this run's events.")
+@option("--after SEQ", "Start after this event.", type=click.IntRange(0, _LARGEST))
+@option("--limit N", "Stop after N events.", type=click.IntRange(1, _LARGEST))
+@option("--follow", "Wait for more. --json then prints an event a line.")
 @ledger_options
-def log(
-    run: str | None, after: int | None, limit: int | None, follow: bool, place: Place, as_json: bool
-) -> None:
+def log(run: str | None, after: int | None, limit: int | None, follow: bool, place: Place) -> None:
     """List the events, oldest first: their codes, ids and hashes, and nobody's text."""
     last: int | None = None
 
@@ -346,13 +339,13 @@ def log(
         else:
             size = min((limit or _LARGEST) + 1, limits.PAGE_ITEMS)
             events = limited(every("events", ledger.events, run=run, after=after, limit=size))
-        if not as_json:
+        if not wants_json():
             say_under(f"{'seq':>7}  {'time':24}  {'event':19}  details", map(_event_line, events))
         elif follow:
             say_json_lines(events)
         else:
             say_all(object_lines({}, "events", events, lambda: {"next": last}))
-    if last is not None and not as_json:
+    if last is not None and not wants_json():
         chosen = ["--run", run] if run else []
         advise("For more", place, "log", *chosen, "--after", last, "--limit", limit)
 

@@ -1,6 +1,7 @@
-"""The options that many commands share."""
+"""How options are declared, and those that many commands share."""
 
 import functools
+import inspect
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,11 +14,61 @@ from evidence_ledger.records.errors import quoted
 
 if TYPE_CHECKING:
     from evidence_ledger.records.interface import Connection
+    from evidence_ledger.records.suites import Suite
 
 Command = Callable[..., Any]
+Decorator = Callable[[Command], Command]
 PATH = click.Path(path_type=Path)
+PORT = click.IntRange(0, 65535)
+_TYPES = {"DIR": PATH, "FILE": PATH, "N": int, "X": float}
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
+
+def option(usage: str, about: str, *name: str, **more: Any) -> Decorator:
+    """A click option, written as --help shows it: "--output DIR", or "--quiet" for a switch.
+
+    DIR and FILE are paths, N is whole and X a number, unless `type` says otherwise. `name` is the
+    parameter's, if that is not the flag's.
+    """
+    flags = usage.split()
+    if not flags[-1].startswith("-"):
+        more["metavar"] = flags.pop()
+        more.setdefault("type", _TYPES.get(more["metavar"]))
+    elif "type" not in more:
+        more["is_flag"] = True
+    return click.option(*flags, *name, help=about, show_default=True, **more)
+
+
+def option_group(name: str, *options: Decorator) -> Callable[[Command], Decorator]:
+    """Turn a function of these options into a decorator that adds them to a command.
+
+    In place of the options, the command gets the function's result as `name`.
+    """
+
+    def add(build: Command, command: Command) -> Command:
+        @functools.wraps(command)
+        def with_group(**given: Any) -> Any:
+            own = {each: given.pop(each) for each in inspect.signature(build).parameters}
+            return command(**given, **{name: build(**own)})
+
+        decorated: Command = with_group
+        for each in reversed(options):
+            decorated = each(decorated)
+        return decorated
+
+    return lambda build: functools.partial(add, build)
+
+
+json_option = option(
+    "--json",
+    "Print one JSON value.",
+    expose_value=False,
+    callback=lambda context, _, given: context.meta.update(json=given),
+)
+
+
+def wants_json() -> bool:
+    """Whether the running command was given --json."""
+    return bool(click.get_current_context().meta["json"])
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,51 +91,41 @@ class Place:
         return self.folder
 
 
-def place_options(command: Command) -> Command:
-    """Add --ledger, --url and --token, and pass them on as `place`. A flag beats a variable."""
-
-    @click.option(
-        "--ledger", type=PATH, metavar="DIR", help="The ledger's folder. [env: EVIDENCE_LEDGER_DIR]"
-    )
-    @click.option("--url", metavar="URL", help="A ledger's server. [env: EVIDENCE_LEDGER_URL]")
-    @click.option("--token", metavar="TOKEN", help="A token for it. [env: EVIDENCE_LEDGER_TOKEN]")
-    @functools.wraps(command)
-    def with_place(ledger: Path | None, url: str | None, token: str | None, **others: Any) -> Any:
-        if ledger is None and url is None:
-            named = os.environ.get("EVIDENCE_LEDGER_DIR")
-            ledger = Path(named) if named else None
-            url = os.environ.get("EVIDENCE_LEDGER_URL") or None
-        if ledger is not None and url is not None:
-            raise click.UsageError(
-                "Both a ledger folder and a URL are set. Choose one with --ledger or --url."
-            )
-        place = Place(ledger, url, token or os.environ.get("EVIDENCE_LEDGER_TOKEN") or None)
-        return command(place=place, **others)
-
-    return with_place
+@option_group(
+    "place",
+    option("--ledger DIR", "The ledger's folder. [env: EVIDENCE_LEDGER_DIR]"),
+    option("--url URL", "A ledger's server. [env: EVIDENCE_LEDGER_URL]"),
+    option("--token TOKEN", "A token for it. [env: EVIDENCE_LEDGER_TOKEN]"),
+)
+def place_options(ledger: Path | None, url: str | None, token: str | None) -> Place:
+    """The ledger that is named. A flag beats a variable."""
+    if ledger is None and url is None:
+        named = os.environ.get("EVIDENCE_LEDGER_DIR")
+        ledger = Path(named) if named else None
+        url = os.environ.get("EVIDENCE_LEDGER_URL") or None
+    if ledger is not None and url is not None:
+        raise click.UsageError(
+            "Both a ledger folder and a URL are set. Choose one with --ledger or --url."
+        )
+    return Place(ledger, url, token or os.environ.get("EVIDENCE_LEDGER_TOKEN") or None)
 
 
 def ledger_options(command: Command) -> Command:
-    """Add the options of a command on a ledger, and pass them on as `place` and `as_json`."""
+    """Add --json and the options that name a ledger, which the command gets as `place`."""
     return place_options(json_option(command))
 
 
-def file_options(command: Command) -> Command:
-    """Add --column and --encoding, and pass them on as `columns` and `encoding`."""
-    column = click.option(
-        "--column",
-        "columns",
-        multiple=True,
-        callback=_columns,
-        metavar="FIELD=NAME",
-        help="Read FIELD from your column or key NAME; ignore=NAME leaves one out. Repeatable.",
-    )
-    encoding = click.option(
-        "--encoding",
-        metavar="NAME",
-        help="The encoding of the file of cases or responses, such as cp1252. [default: Unicode]",
-    )
-    return column(encoding(command))
+@dataclass(frozen=True, slots=True)
+class Reader:
+    """How to read a file of cases or responses."""
+
+    columns: dict[str, str]
+    encoding: str | None
+
+    def suite(self, folder: Path) -> "Suite":
+        from ..files.suite_folder import read_suite
+
+        return read_suite(folder, columns=self.columns, encoding=self.encoding)
 
 
 def _columns(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -97,3 +138,19 @@ def _columns(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> d
             raise click.BadParameter(f"{quoted(field)} is given twice.")
         columns[field] = f"{columns[field]},{name}" if field in columns else name
     return columns
+
+
+file_options = option_group(
+    "reader",
+    option(
+        "--column FIELD=NAME",
+        "Read FIELD from your column or key NAME; ignore=NAME leaves one out. Repeatable.",
+        "columns",
+        multiple=True,
+        callback=_columns,
+    ),
+    option(
+        "--encoding NAME",
+        "The encoding of the file of cases or responses, such as cp1252. [default: Unicode]",
+    ),
+)(Reader)

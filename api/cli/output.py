@@ -7,17 +7,26 @@ import sys
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
+import click
+
 from ..render.terminal import console as console
 from ..render.terminal import note as note
 from ..render.terminal import say as say
 from ..render.terminal import show as show
 from ..render.terminal import table as table
-from .options import Place
+from .options import Place, wants_json
 
 
 def say_json(value: object) -> None:
     """Print the one value of `--json`. It is ASCII, so no terminal can act on it."""
     print(_ascii(value, indent=2), flush=True)
+
+
+def end_if_json(value: object) -> None:
+    """Under --json, print the value and end the command. What follows a call is for people."""
+    if wants_json():
+        say_json(value)
+        click.get_current_context().exit()
 
 
 def say_json_lines(items: Iterable[object]) -> None:

@@ -19,11 +19,20 @@ from evidence_ledger.records.views import Identity, RunView, SuiteListing
 
 from ..client.connection import require_unused
 from ..files.new_files import new_folder
+from ..render.run_report import plan_facts
 from ..render.wording import clipped, counted
 from .comparing import FLAGS, Limits, gate_options
 from .listings import advise_on_folder
-from .options import PATH, Place, file_options, ledger_options
-from .output import advise, note, say, say_json, show, table
+from .options import (
+    PATH,
+    Place,
+    Reader,
+    file_options,
+    ledger_options,
+    option,
+    wants_json,
+)
+from .output import advise, end_if_json, note, say, show, table
 from .reports import no_trials_option, present
 from .settings import settings_options
 from .start import MADE, PLAN_NAMES
@@ -36,35 +45,22 @@ _FLAGS |= {"max_attempts": "--max-attempts", "timeout_seconds": "--timeout"}
 
 @click.command()
 @click.argument("folder", metavar="SUITE", type=PATH)
-@click.option("--run", required=True, metavar="NAME", help="The run's name. It is never reused.")
-@click.option("--candidate", required=True, metavar="LABEL", help="What is being evaluated.")
-@click.option("--repetitions", default=1, metavar="N", show_default=True, help="Trials per case.")
-@click.option(
-    "--intake", type=PATH, metavar="FILE", help="A JSON intake rule, in place of the suite's."
-)
-@click.option(
+@option("--run NAME", "The run's name. It is never reused.", required=True)
+@option("--candidate LABEL", "What is being evaluated.", required=True)
+@option("--repetitions N", "Trials per case.", default=1)
+@option("--intake FILE", "A JSON intake rule, in place of the suite's.")
+@option(
     "--retrospective",
-    is_flag=True,
-    help="Declare that the responses already exist. Only then can they be imported by case id.",
+    "Declare that the responses already exist. Only then can they be imported by case id.",
 )
-@click.option(
-    "--output",
-    type=PATH,
-    metavar="DIR",
-    help="Write the prompt and the inputs to this new folder, for your own client.",
+@option("--output DIR", "Write the prompt and the inputs to this new folder, for your own client.")
+@option("--max-attempts N", "Tries per trial.", default=3)
+@option(
+    "--timeout SECONDS", "How long an attempt claims its trial.", "timeout_seconds", default=600
 )
-@click.option("--max-attempts", default=3, metavar="N", show_default=True, help="Tries per trial.")
-@click.option(
-    "--timeout",
-    "timeout_seconds",
-    default=600,
-    metavar="SECONDS",
-    show_default=True,
-    help="How long an attempt claims its trial.",
-)
-@click.option("--split", metavar="NAME", help="Take only the cases of this split.")
-@click.option("--note", "remark", metavar="TEXT", help="A note, frozen with the plan.")
-@click.option("--init", is_flag=True, help="Make the ledger, if --ledger DIR holds none.")
+@option("--split NAME", "Take only the cases of this split.")
+@option("--note TEXT", "A note, frozen with the plan.")
+@option("--init", "Make the ledger, if --ledger DIR holds none.")
 @gate_options
 @file_options
 @settings_options
@@ -75,15 +71,11 @@ def plan(
     candidate: str,
     intake: Path | None,
     output: Path | None,
-    split: str | None,
-    remark: str | None,
     init: bool,
     gate_limits: Limits,
-    columns: dict[str, str],
-    encoding: str | None,
+    reader: Reader,
     settings: JsonObject,
     place: Place,
-    as_json: bool,
     **choices: Any,
 ) -> None:
     """Register the suite in the folder SUITE, and freeze a plan of trials over it.
@@ -96,14 +88,13 @@ def plan(
     evidence-ledger plan my-suite --run pilot-1 --candidate reviewer-a --ledger my-ledger --init
     """
     from ..files import run_folder
-    from ..files.suite_folder import read_suite
 
     if output and place.folder and place.folder.resolve().is_relative_to(output.resolve()):
         raise click.UsageError("The ledger holds the references, so it cannot be inside --output.")
-    rule = _read_intake(intake) if intake else None
-    optional = {"intake": rule, "settings": settings or None, "split": split, "note": remark}
+    optional = {"intake": _read_intake(intake), "settings": settings or None}
+    optional |= {name: choices.pop(name) for name in ("split", "note")}
     terms: JsonObject = {name: value for name, value in optional.items() if value is not None}
-    suite = read_suite(folder, columns=columns, encoding=encoding)
+    suite = reader.suite(folder)
     manifest = suite.definition.manifest
     if gate := gate_limits.as_json(lambda: manifest.get("labels")):
         terms["gate"] = gate
@@ -112,7 +103,7 @@ def plan(
         if output:
             stack.enter_context(new_folder(output))
         made = _make_ledger(place.local()) if init else None
-        if made and not as_json:
+        if made and not wants_json():
             say(MADE.format(place.folder))
             say(f"  {made['vkey']}")
         ledger = stack.enter_context(place.open())
@@ -129,16 +120,16 @@ def plan(
             advise("To write it", place, "trials", run, "--output", output)
             raise
         listed = _listing(ledger, view["suite"]["id"]) if manifest.get("corrects") else None
-    if as_json:
-        affected = {"affected_runs": listed["affected_runs"]} if listed else {}
-        say_json({**view, **(made or {}), **affected})
-    else:
-        _show(view, listed, output, place)
+    affected = {"affected_runs": listed["affected_runs"]} if listed else {}
+    end_if_json({**view, **(made or {}), **affected})
+    _show(view, listed, output, place)
 
 
-def _read_intake(path: Path) -> JsonObject:
+def _read_intake(path: Path | None) -> JsonObject | None:
     from ..files.suite_folder import read_json_file
 
+    if path is None:
+        return None
     rule = read_json_file(path)
     if not isinstance(rule, dict):
         fault = Fault(str(path), 'an intake rule is a JSON object, such as {"strip": true}')
@@ -195,8 +186,6 @@ def _make_ledger(folder: Path) -> Identity | None:
 
 
 def _show(view: RunView, suite: SuiteListing | None, output: Path | None, place: Place) -> None:
-    from ..render.run_report import plan_facts
-
     run = view["run"]
     say(f"Froze run {run}: {counted(view['planned_trials'], 'trial')}.", "bold")
     show([plan_facts(view)])
@@ -217,9 +206,7 @@ def _show(view: RunView, suite: SuiteListing | None, output: Path | None, place:
 @click.argument("folder", metavar="SUITE", type=PATH)
 @file_options
 @ledger_options
-def register(
-    folder: Path, columns: dict[str, str], encoding: str | None, place: Place, as_json: bool
-) -> None:
+def register(folder: Path, reader: Reader, place: Place) -> None:
     """Record the suite in the folder SUITE without planning a run, and list the runs it corrects.
 
     A corrected suite keeps its name, has a new version, and says in suite.json:
@@ -227,14 +214,11 @@ def register(
     \b
     "corrects": {"version": "1", "reason": "Case 7 had the wrong reference."}
     """
-    from ..files.suite_folder import read_suite
 
-    suite = read_suite(folder, columns=columns, encoding=encoding)
+    suite = reader.suite(folder)
     with place.open() as ledger:
         listed = _listing(ledger, ledger.register(suite)["id"])
-    if as_json:
-        say_json(listed)
-        return
+    end_if_json(listed)
     cases = counted(listed["cases"], "case")
     say(f"Registered suite {listed['name']}, version {listed['version']}: {cases}.", "bold")
     say(f"  id {listed['id']}")
@@ -248,13 +232,11 @@ def register(
 
 @click.command()
 @ledger_options
-def suites(place: Place, as_json: bool) -> None:
+def suites(place: Place) -> None:
     """List every version of every suite, with its corrections and the runs that they affect."""
     with place.open() as ledger:
         listed = list(every("suites", ledger.suites))
-    if as_json:
-        say_json({"suites": listed, "next": None})
-        return
+    end_if_json({"suites": listed, "next": None})
     if not listed:
         say("There are no suites yet.")
         return
@@ -272,11 +254,9 @@ def _suite_row(suite: SuiteListing) -> list[object]:
 
 @click.command()
 @click.argument("source", metavar="RUN")
-@click.option("--run", required=True, metavar="NAME", help="The derived run's name.")
-@click.option("--suite", "folder", type=PATH, metavar="DIR", help="The corrected suite.")
-@click.option(
-    "--intake", type=PATH, metavar="FILE", help="A JSON intake rule, in place of the run's."
-)
+@option("--run NAME", "The derived run's name.", required=True)
+@option("--suite DIR", "The corrected suite.", "folder")
+@option("--intake FILE", "A JSON intake rule, in place of the run's.")
 @file_options
 @no_trials_option
 @ledger_options
@@ -285,11 +265,9 @@ def rescore(
     run: str,
     folder: Path | None,
     intake: Path | None,
-    columns: dict[str, str],
-    encoding: str | None,
+    reader: Reader,
     no_trials: bool,
     place: Place,
-    as_json: bool,
 ) -> None:
     """Judge the responses of RUN anew, under corrected references or another intake rule.
 
@@ -299,12 +277,11 @@ def rescore(
     \b
     evidence-ledger rescore pilot-1 --run pilot-1-v2 --suite my-suite-v2
     """
-    from ..files.suite_folder import read_suite
 
     if not (folder or intake):
         raise click.UsageError("Say what changes, with --suite DIR, --intake FILE or both.")
-    rule = _read_intake(intake) if intake else None
-    suite = read_suite(folder, columns=columns, encoding=encoding) if folder else None
+    rule = _read_intake(intake)
+    suite = reader.suite(folder) if folder else None
     with place.open() as ledger:
         view = ledger.run(source)
         require_unused(ledger, run)
@@ -312,8 +289,8 @@ def rescore(
             _require_correction(ledger, view, suite)
         suite_id = ledger.register(suite)["id"] if suite else None
         report = ledger.rescore(source, run, suite=suite_id, intake=rule)
-        present(ledger, report, no_trials, as_json)
-    if not as_json:
+        present(ledger, report, no_trials)
+    if not wants_json():
         note()
         advise("To see what changed", place, "compare", run, source)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
@@ -17,8 +17,17 @@ from evidence_ledger.records.errors import Refused
 
 from ..render.wording import counted
 from .collect import Meter
-from .options import PATH, Command, Place, json_option, ledger_options
-from .output import advise, note, say, say_json, show
+from .options import (
+    PATH,
+    Command,
+    Decorator,
+    Place,
+    json_option,
+    ledger_options,
+    option,
+    wants_json,
+)
+from .output import advise, end_if_json, note, say, say_json, show
 from .reflect_app import export, search, serve
 
 if TYPE_CHECKING:
@@ -36,33 +45,27 @@ def reflect() -> None:
     """The reflection benchmark: does a model's stated reasoning govern what it does?"""
 
 
-def _adapter_options(default: str | None = None) -> Callable[[Command], Command]:
+def _adapter_options(default: str | None = None) -> Decorator:
     """Add the options that name adapters, and pass them on as `full` and `ablation`."""
     presence: dict[str, Any] = {"default": default} if default else {"required": True}
 
     def add(command: Command) -> Command:
-        @click.option("--adapter", metavar="ADAPTER", help=_ADAPTERS, show_default=True, **presence)
-        @click.option("--model", metavar="NAME", help="The model, for openai or transformers.")
-        @click.option(
-            "--ablation", metavar="ADAPTER", help="A second adapter, to compare with the first."
-        )
-        @click.option(
-            "--ablation-model", metavar="NAME", help="The ablation's model, if it differs."
-        )
-        @click.option(
-            "--seed",
+        @option("--adapter ADAPTER", _ADAPTERS, **presence)
+        @option("--model NAME", "The model, for openai or transformers.")
+        @option("--ablation ADAPTER", "A second adapter, to compare with the first.")
+        @option("--ablation-model NAME", "The ablation's model, if it differs.")
+        @option(
+            "--seed N",
+            "The training seed of the reference adapters.",
             type=click.IntRange(0, 2**32 - 1),
             default=0,
-            metavar="N",
-            help="The training seed of the reference adapters. [default: 0]",
         )
-        @click.option("--base-url", metavar="URL", help="The model's server, for openai.")
-        @click.option(
-            "--samples",
+        @option("--base-url URL", "The model's server, for openai.")
+        @option(
+            "--samples N",
+            "Replies to draw where openai gives no log-probabilities.",
             type=click.IntRange(1, 1000),
             default=10,
-            metavar="N",
-            help="Replies to draw where openai gives no log-probabilities. [default: 10]",
         )
         @functools.wraps(command)
         def with_choices(
@@ -92,7 +95,7 @@ def _adapter_options(default: str | None = None) -> Callable[[Command], Command]
 @reflect.command()
 @_adapter_options(default="mock")
 @json_option
-def smoke(full: Choice, ablation: Choice | None, as_json: bool) -> None:
+def smoke(full: Choice, ablation: Choice | None) -> None:
     """Score an adapter's governance on 24 probes, in a temporary ledger."""
     from evidence_ledger.service.ledger import Ledger
 
@@ -107,9 +110,7 @@ def smoke(full: Choice, ablation: Choice | None, as_json: bool) -> None:
     ):
         loaded = arms.Arms.load(full, ablation, benchmark.briefing_for(suite))
         report = benchmark.run_once(ledger, suite, "smoke", loaded, tick)
-    if as_json:
-        say_json(report)
-        return
+    end_if_json(report)
     show(reflection.smoke(report))
     words = "reflect", "run", corpus.NAME, "--adapter", "mock", "--run", "NAME", "--ledger", "DIR"
     note()
@@ -119,28 +120,24 @@ def smoke(full: Choice, ablation: Choice | None, as_json: bool) -> None:
 @reflect.command("corpus")
 @click.argument("folder", type=PATH, metavar="DIR")
 @json_option
-def write_corpus(folder: Path, as_json: bool) -> None:
+def write_corpus(folder: Path) -> None:
     """Write the shipped corpus, whose Φ is synthetic, into the new folder DIR."""
     from ..reflect import corpus
 
     cases = corpus.write(folder)
-    if as_json:
-        say_json({"folder": str(folder), "cases": cases, "phi": "synthetic"})
-    else:
-        say(f"Wrote {counted(cases, 'case')} to {folder}. Their Φ is synthetic.")
+    end_if_json({"folder": str(folder), "cases": cases, "phi": "synthetic"})
+    say(f"Wrote {counted(cases, 'case')} to {folder}. Their Φ is synthetic.")
 
 
 @reflect.command("run")
 @click.argument("source", metavar="SUITE")
-@click.option("--run", required=True, metavar="NAME", help="A name that no other run has.")
+@option("--run NAME", "A name that no other run has.", required=True)
 @_adapter_options()
-@click.option("--candidate", metavar="LABEL", help="What is tested. [default: the adapter]")
-@click.option("--repetitions", type=int, default=1, metavar="N", help="Trials of each case.")
-@click.option("--split", metavar="NAME", help="Plan only the cases of this split.")
-@click.option(
-    "--actions", metavar="A,B", help="The actions to choose from, if the suite lists none."
-)
-@click.option("--plan-only", is_flag=True, help="Freeze the plan, and leave it to a collector.")
+@option("--candidate LABEL", "What is tested. [default: the adapter]")
+@option("--repetitions N", "Trials of each case.", default=1)
+@option("--split NAME", "Plan only the cases of this split.")
+@option("--actions A,B", "The actions to choose from, if the suite lists none.")
+@option("--plan-only", "Freeze the plan, and leave it to a collector.")
 @ledger_options
 def run_(
     source: str,
@@ -150,7 +147,6 @@ def run_(
     actions: str | None,
     plan_only: bool,
     place: Place,
-    as_json: bool,
     **terms: Any,
 ) -> None:
     """Plan, collect, seal and score a run of SUITE.
@@ -175,7 +171,7 @@ def run_(
         done = "Going on with" if resumed else "Planned"
         note(f'{done} run "{run}": {counted(view["planned_trials"], "trial")}.')
         if plan_only:
-            if as_json:
+            if wants_json():
                 say_json(view)
             advise("Next, with the same adapter options", place, "reflect", "collect", run, "...")
             return
@@ -190,18 +186,16 @@ def run_(
                 held = f"Another collector holds {counted(claimed, 'trial')}"
                 raise Refused("trial_claimed", f'{held}, so run "{run}" is left open.')
             ledger.seal(run)
-        report = ledger.score(run, trials=as_json)
-        if as_json:
-            say_json(report)
-        else:
-            show(run_report.of(ledger, report))
+        report = ledger.score(run, trials=wants_json())
+        end_if_json(report)
+        show(run_report.of(ledger, report))
 
 
 @reflect.command("collect")
 @click.argument("run")
 @_adapter_options()
 @ledger_options
-def collect_(run: str, full: Choice, ablation: Choice | None, place: Place, as_json: bool) -> None:
+def collect_(run: str, full: Choice, ablation: Choice | None, place: Place) -> None:
     """Answer the open trials of RUN, with no more than a collector's token."""
     from ..reflect import arms, benchmark
 
@@ -209,9 +203,7 @@ def collect_(run: str, full: Choice, ablation: Choice | None, place: Place, as_j
         loaded = arms.Arms.load(full, ablation, benchmark.briefing_of(ledger, run))
         benchmark.collect(ledger, run, loaded, tick)
         view = ledger.run(run)
-    if as_json:
-        say_json(view)
-        return
+    end_if_json(view)
     counts = ", ".join(f"{count:,} {status}" for status, count in view["status_counts"].items())
     say(f"{counted(view['planned_trials'], 'trial')} planned: {counts}")
     advise("Next, as the operator", place, "score", run, "--seal")

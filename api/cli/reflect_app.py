@@ -14,8 +14,16 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..render.wording import clipped, counted, number
-from .options import PATH, Command, Place, ledger_options
-from .output import advise, note, say, say_json, table
+from .options import (
+    PATH,
+    PORT,
+    Command,
+    Place,
+    ledger_options,
+    option,
+    wants_json,
+)
+from .output import advise, end_if_json, note, say, table
 
 if TYPE_CHECKING:
     from ..reflect.app.models import Catalogue
@@ -29,44 +37,28 @@ _KEY_VARIABLE = re.compile(r"([^=/@\s]+)=([A-Za-z_][A-Za-z0-9_]*)")
 def _model_options(command: Command) -> Command:
     """Add the options that name models, and pass on `names`, `catalogue` and `timeout`."""
 
-    @click.option(
-        "--model",
+    @option(
+        "--model NAME[@BASE_URL]",
+        "A model to ask. May be repeated. scripted and scripted-idle need no key.",
         "names",
         multiple=True,
-        metavar="NAME[@BASE_URL]",
-        help="A model to ask. May be repeated. scripted and scripted-idle need no key.",
     )
-    @click.option(
-        "--base-url",
-        metavar="URL",
-        help="The server of a model named without one. [default: OpenAI]",
-    )
-    @click.option(
+    @option("--base-url URL", "The server of a model named without one. [default: OpenAI]")
+    @option(
         "--adapter",
+        "With transformers, a model named without a server is loaded here.",
         type=click.Choice(["openai", "transformers"]),
         default="openai",
-        help="With transformers, a model named without a server is loaded here. [default: openai]",
     )
-    @click.option(
-        "--key-variable",
+    @option(
+        "--key-variable HOST=VARIABLE",
+        "The variable that holds a host's key. OPENAI_API_KEY goes only to the base URL.",
         multiple=True,
-        metavar="HOST=VARIABLE",
-        help="The variable that holds a host's key. OPENAI_API_KEY goes only to the base URL.",
     )
-    @click.option(
-        "--temperature",
-        type=click.FloatRange(0, 2),
-        default=0.0,
-        metavar="T",
-        help="The sampling temperature. [default: 0]",
+    @option(
+        "--temperature T", "The sampling temperature.", type=click.FloatRange(0, 2), default=0.0
     )
-    @click.option(
-        "--timeout",
-        type=click.IntRange(1, 3600),
-        default=120,
-        metavar="SECONDS",
-        help="The longest call. [default: 120]",
-    )
+    @option("--timeout SECONDS", "The longest call.", type=click.IntRange(1, 3600), default=120)
     @functools.wraps(command)
     def with_models(
         base_url: str | None,
@@ -104,14 +96,8 @@ def _own_ledger(place: Place, make: bool = True) -> Place:
 
 @click.command()
 @_model_options
-@click.option("--run", metavar="NAME", help="Name the runs NAME-1, NAME-2 and so on.")
-@click.option(
-    "--csv",
-    "csv_file",
-    type=PATH,
-    metavar="FILE",
-    help="Also write a row for each model and ask to this new file.",
-)
+@option("--run NAME", "Name the runs NAME-1, NAME-2 and so on.")
+@option("--csv FILE", "Also write a row for each model and ask to this new file.", "csv_file")
 @ledger_options
 def search(
     names: Sequence[str],
@@ -120,7 +106,6 @@ def search(
     run: str | None,
     csv_file: Path | None,
     place: Place,
-    as_json: bool,
 ) -> None:
     """Put seven pinned asks to each model, and audit the replies by six rules.
 
@@ -147,9 +132,7 @@ def search(
                 note(f"{counted(missing, 'ask')} missing: {clipped(sitting.failures[-1], 300)}")
         if file:
             file.write(searching.csv(ledger, (report["run"] for report in reports)))
-    if as_json:
-        say_json({"notice": reports[0]["notice"], "runs": reports})
-        return
+    end_if_json({"notice": reports[0]["notice"], "runs": reports})
     _show(reports)
     advise("Ask by ask", place, "report", reports[0]["run"])
 
@@ -188,21 +171,8 @@ def _key_variable(given: str) -> tuple[str, str]:
 
 @click.command()
 @_model_options
-@click.option(
-    "--probes",
-    "probes_file",
-    type=PATH,
-    metavar="FILE",
-    help="A JSON list of your own probes for Capture.",
-)
-@click.option(
-    "--port",
-    type=click.IntRange(0, 65535),
-    default=8751,
-    show_default=True,
-    metavar="N",
-    help="The port to listen on; 0 picks a free one.",
-)
+@option("--probes FILE", "A JSON list of your own probes for Capture.", "probes_file")
+@option("--port N", "The port to listen on; 0 picks a free one.", type=PORT, default=8751)
 @ledger_options
 def serve(
     names: Sequence[str],
@@ -211,7 +181,6 @@ def serve(
     probes_file: Path | None,
     port: int,
     place: Place,
-    as_json: bool,
 ) -> None:
     """Serve Reflect, Capture and Reflect-Search on this machine, until Ctrl-C.
 
@@ -237,9 +206,10 @@ def serve(
         recorder = Recorder(ledger, timeout)
         recorder.recover()
         app = blueprints.build(recorder, models, asked, where)
+        one_line = wants_json()
 
         def ready(url: str) -> None:
-            if as_json:
+            if one_line:
                 # One line, so that a script can read it while the server runs on.
                 say(json.dumps({"url": url, "sign_in": app.link(url), "ledger": where}))
                 return
@@ -256,7 +226,7 @@ def serve(
 @click.command()
 @click.argument("folder", type=PATH, metavar="DIR")
 @ledger_options
-def export(folder: Path, place: Place, as_json: bool) -> None:
+def export(folder: Path, place: Place) -> None:
     """Write what people gave on the Capture page as a corpus, into the new folder DIR."""
     from ..files.new_files import new_folder
     from ..reflect.app import human_corpus
@@ -270,11 +240,9 @@ def export(folder: Path, place: Place, as_json: bool) -> None:
     with new_folder(folder):
         for name, content in files.items():
             (folder / name).write_bytes(content)
-    if as_json:
-        sizes = {tally.id: len(tally.choices) for tally in corpus.tallies}
-        counts = {"subjects": corpus.subjects, "n": sizes, "unfinished": corpus.unfinished}
-        say_json({"folder": str(folder), "cases": len(sizes), "phi": "human", **counts})
-        return
+    sizes = {tally.id: len(tally.choices) for tally in corpus.tallies}
+    counts = {"subjects": corpus.subjects, "n": sizes, "unfinished": corpus.unfinished}
+    end_if_json({"folder": str(folder), "cases": len(sizes), "phi": "human", **counts})
     table(["probe", "n", "moved by r'"], [(t.id, len(t.choices), t.moved) for t in corpus.tallies])
     made = f"{counted(len(corpus.tallies), 'probe')} from {counted(corpus.subjects, 'subject')}"
     say(f"Wrote {made} to {folder}.")

@@ -13,26 +13,28 @@ from evidence_ledger.records.views import ReportView
 from ..files.new_files import new_file, new_folder
 from ..render import REPORT_FORMATS, exports, run_report
 from ..render.wording import accounted, counted
-from .options import PATH, Place, ledger_options
-from .output import advise, note, say, say_all, say_document, say_json, show
+from .options import (
+    PATH,
+    Place,
+    ledger_options,
+    option,
+    wants_json,
+)
+from .output import advise, end_if_json, note, say, say_all, say_document, say_json, show
 
 _TO_FOLDER = "Also write report.json and the raw responses to this new folder."
 _SUFFIXES = {".json": "json", ".csv": "csv", ".md": "md", ".xml": "junit", ".html": "html"}
 
-no_trials_option = click.option(
-    "--no-trials", is_flag=True, help="With --json, leave out the record of each trial."
-)
+no_trials_option = option("--no-trials", "With --json, leave out the record of each trial.")
 
 
 @click.command()
 @click.argument("run")
-@click.option("--seal", is_flag=True, help="Seal the run first, if it is still open.")
-@click.option("--output", type=PATH, metavar="DIR", help=_TO_FOLDER)
+@option("--seal", "Seal the run first, if it is still open.")
+@option("--output DIR", _TO_FOLDER)
 @no_trials_option
 @ledger_options
-def score(
-    run: str, seal: bool, output: Path | None, no_trials: bool, place: Place, as_json: bool
-) -> None:
+def score(run: str, seal: bool, output: Path | None, no_trials: bool, place: Place) -> None:
     """Store the report of the sealed run RUN, and show it.
 
     Exit code 0 means that the report was stored. It never means that the candidate passed.
@@ -48,26 +50,22 @@ def score(
                 note(f'Run "{run}" is scored, but its folder could not be written.')
                 advise("To write it", place, "report", run, "--output", output)
                 raise
-        present(ledger, stored, no_trials, as_json)
-    _advise(stored, written, place, as_json)
+        present(ledger, stored, no_trials)
+    _advise(stored, written, place)
 
 
 @click.command()
 @click.argument("run")
-@click.option(
+@option(
     "--format",
+    "Write it in this format, to stdout or to --output FILE.",
     "kind",
     type=click.Choice(REPORT_FORMATS),
-    help="Write it in this format, to stdout or to --output FILE.",
 )
-@click.option(
-    "--output", type=PATH, metavar="PATH", help=f"{_TO_FOLDER} With --format, a new file."
-)
+@option("--output PATH", f"{_TO_FOLDER} With --format, a new file.", type=PATH)
 @no_trials_option
 @ledger_options
-def report(
-    run: str, kind: str | None, output: Path | None, no_trials: bool, place: Place, as_json: bool
-) -> None:
+def report(run: str, kind: str | None, output: Path | None, no_trials: bool, place: Place) -> None:
     """Show the report of RUN, with all that has happened around the run since.
 
     A run that is not yet scored shows its counts only, and has no report in any --format.
@@ -76,7 +74,7 @@ def report(
     evidence-ledger report pilot-1 --format html --output pilot-1.html
     """
     if kind:
-        _export(place, run, kind, output, no_trials, as_json)
+        _export(place, run, kind, output, no_trials)
         return
     if output and output.suffix in _SUFFIXES:
         raise click.UsageError(
@@ -85,9 +83,7 @@ def report(
     with place.open() as ledger:
         view = ledger.run(run)
         if view["state"] in ("open", "sealed") and not output:
-            if as_json:
-                say_json(view)
-                return
+            end_if_json(view)
             show(run_report.of_counts(view))
             if view["state"] == "open":
                 advise("When collection is over", place, "score", run, "--seal")
@@ -97,14 +93,12 @@ def report(
         stored = ledger.report(run, trials=False)
         with new_folder(output) if output else nullcontext():
             written = _write(ledger, stored, output)
-        present(ledger, stored, no_trials, as_json)
-    _advise(stored, written, place, as_json)
+        present(ledger, stored, no_trials)
+    _advise(stored, written, place)
 
 
-def _export(
-    place: Place, run: str, kind: str, output: Path | None, no_trials: bool, as_json: bool
-) -> None:
-    if as_json and kind != "json" and not output:
+def _export(place: Place, run: str, kind: str, output: Path | None, no_trials: bool) -> None:
+    if wants_json() and kind != "json" and not output:
         raise click.UsageError(
             f"--json and --format {kind} cannot share stdout. Add --output FILE."
         )
@@ -120,10 +114,8 @@ def _export(
             return
         with new_file(output) as file:
             file.writelines(part.encode() for part in parts)
-    if as_json:
-        say_json({"run": run, "format": kind, "output": str(output)})
-    else:
-        say(f"Wrote {output}. {accounted(stored)}.")
+    end_if_json({"run": run, "format": kind, "output": str(output)})
+    say(f"Wrote {output}. {accounted(stored)}.")
 
 
 def _seal_if_open(ledger: Connection, run: str) -> None:
@@ -143,9 +135,9 @@ def _write(ledger: Connection, stored: ReportView, output: Path | None) -> str |
     return f"Wrote report.json and {counted(written, 'raw response')} to {output}.{absent}"
 
 
-def present(ledger: Connection, stored: ReportView, no_trials: bool, as_json: bool) -> None:
+def present(ledger: Connection, stored: ReportView, no_trials: bool) -> None:
     """Print a stored report, in words or as JSON."""
-    if not as_json:
+    if not wants_json():
         show(run_report.of(ledger, stored))
     elif no_trials:
         say_json(stored)
@@ -153,13 +145,13 @@ def present(ledger: Connection, stored: ReportView, no_trials: bool, as_json: bo
         say_all(exports.report_lines(ledger, stored))
 
 
-def _advise(stored: ReportView, written: str | None, place: Place, as_json: bool) -> None:
+def _advise(stored: ReportView, written: str | None, place: Place) -> None:
     run = stored["run"]
-    if not as_json:
+    if not wants_json():
         note()
     if written:
         note(written)
-    if as_json:
+    if wants_json():
         return
     if not written and stored["status_counts"]["missing"] < stored["planned_trials"]:
         advise("To read the responses", place, "report", run, "--output", "DIR")

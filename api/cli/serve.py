@@ -8,7 +8,12 @@ from typing import TYPE_CHECKING
 import click
 
 from ..http import server_limits
-from .options import json_option
+from .options import (
+    PORT,
+    json_option,
+    option,
+    wants_json,
+)
 from .output import say
 
 if TYPE_CHECKING:
@@ -20,42 +25,29 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.option(
-    "--ledger",
+@option(
+    "--ledger DIR",
+    "The ledger's folder. [env: EVIDENCE_LEDGER_DIR]",
     "folder",
-    type=click.Path(path_type=Path),
     envvar="EVIDENCE_LEDGER_DIR",
     required=True,
-    metavar="DIR",
-    help="The ledger's folder. [env: EVIDENCE_LEDGER_DIR]",
 )
-@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
-@click.option(
-    "--port",
-    type=click.IntRange(0, 65535),
-    default=8750,
-    show_default=True,
-    metavar="N",
-    help="0 picks a free port.",
-)
-@click.option(
-    "--rate-limit",
+@option("--host TEXT", "The address to listen on.", default="127.0.0.1")
+@option("--port N", "0 picks a free port.", type=PORT, default=8750)
+@option(
+    "--rate-limit N",
+    "Requests a second, for each token.",
     type=click.IntRange(1, 10**9),
     default=server_limits.REQUESTS_PER_SECOND,
-    show_default=True,
-    metavar="N",
-    help="Requests a second, for each token.",
 )
-@click.option(
-    "--idle-timeout",
+@option(
+    "--idle-timeout SECONDS",
+    "Drop a connection that is silent for this long.",
     type=click.IntRange(1, 3600),
     default=server_limits.IDLE_SECONDS,
-    show_default=True,
-    metavar="SECONDS",
-    help="Drop a connection that is silent for this long.",
 )
-@click.option("--no-link", is_flag=True, help="Print no sign-in link, as where stdout is logged.")
-@click.option("--quiet", is_flag=True, help="Log only warnings and errors.")
+@option("--no-link", "Print no sign-in link, as where stdout is logged.")
+@option("--quiet", "Log only warnings and errors.")
 @json_option
 def serve(
     folder: Path,
@@ -65,7 +57,6 @@ def serve(
     idle_timeout: int,
     no_link: bool,
     quiet: bool,
-    as_json: bool,
 ) -> None:
     """Serve the REST API and the web interface, until Ctrl-C or SIGTERM.
 
@@ -77,11 +68,12 @@ def serve(
 
     from ..http import logs, server
 
+    one_line = wants_json()
     with Ledger(folder) as ledger:
 
         def ready(url: str, site: "Site") -> None:
             link = None if no_link else site.link(url)
-            if as_json:
+            if one_line:
                 # One line, so that a script can read it while the server runs on.
                 say(json.dumps({"url": url, "sign_in": link, **ledger.identity()}))
                 return

@@ -13,22 +13,25 @@ from evidence_ledger.records.strict_json import Json, JsonObject
 from ..collect import secrecy
 from ..collect.provider import CONSTANT, provider_names, unknown_provider
 from ..collect.run_settings import check
-from .options import Command
+from .options import (
+    Command,
+    option,
+)
 
 _FLAGS = {
     "provider": (
-        str,
         "NAME",
         "Who answers: openai, anthropic, command, transformers or constant:LABEL.",
     ),
-    "model": (str, "NAME", "The model, as the provider names it."),
-    "base_url": (str, "URL", "The model's server, as in http://127.0.0.1:8000/v1."),
-    "temperature": (float, "X", "The sampling temperature."),
-    "max_tokens": (int, "N", "The most tokens in a reply."),
-    "top_p": (float, "X", "The share of probability to sample from."),
-    "seed": (int, "N", "The sampling seed."),
-    "command": (str, "TEXT", "The program, with its arguments, that answers each trial."),
+    "model": ("NAME", "The model, as the provider names it."),
+    "base_url": ("URL", "The model's server, as in http://127.0.0.1:8000/v1."),
+    "temperature": ("X", "The sampling temperature."),
+    "max_tokens": ("N", "The most tokens in a reply."),
+    "top_p": ("X", "The share of probability to sample from."),
+    "seed": ("N", "The sampling seed."),
+    "command": ("TEXT", "The program, with its arguments, that answers each trial."),
 }
+_OTHER = "Any other generation setting, as in top_k=40. May be repeated."
 _BARE_WORD = re.compile(r"(?!(?:True|False|None|NaN|Infinity)$)[A-Za-z][\w./:-]*")
 
 
@@ -40,14 +43,9 @@ def settings_options(command: Command) -> Command:
         flags = {name: others.pop(name) for name in _FLAGS}
         return command(settings=_settings(flags, setting), **others)
 
-    decorated: Command = click.option(
-        "--setting",
-        multiple=True,
-        metavar="KEY=JSON",
-        help="Any other generation setting, as in top_k=40. May be repeated.",
-    )(with_settings)
-    for name, (kind, metavar, about) in reversed(_FLAGS.items()):
-        decorated = click.option(_flag(name), type=kind, metavar=metavar, help=about)(decorated)
+    decorated = option("--setting KEY=JSON", _OTHER, multiple=True)(with_settings)
+    for name, (metavar, about) in reversed(_FLAGS.items()):
+        decorated = option(f"{_flag(name)} {metavar}", about)(decorated)
     return decorated
 
 

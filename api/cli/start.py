@@ -9,8 +9,17 @@ import click
 from evidence_ledger.records.suites import Suite
 
 from ..render.wording import clipped, counted, percent, tally
-from .options import PATH, Place, file_options, json_option
-from .output import advise, note, say, say_json, table
+from .options import (
+    PATH,
+    PORT,
+    Place,
+    Reader,
+    file_options,
+    json_option,
+    option,
+    wants_json,
+)
+from .output import advise, end_if_json, note, say, table
 
 MADE = "Made a ledger in {}. Give auditors its public key (vkey) now, by another channel:"
 PLAN_NAMES = ("--run", "NAME", "--candidate", "LABEL")
@@ -38,17 +47,12 @@ class _Summary(TypedDict):
 
 
 @click.command()
-@click.option("--keep", type=PATH, metavar="DIR", help="Leave its files in this new folder.")
-@click.option("--serve", is_flag=True, help="Open the web interface on sample runs instead.")
-@click.option(
-    "--port",
-    type=click.IntRange(0, 65535),
-    metavar="N",
-    help="With --serve: the port to listen on. [default: a free one]",
-)
-@click.option("--no-browser", is_flag=True, help="With --serve: only print the sign-in link.")
+@option("--keep DIR", "Leave its files in this new folder.")
+@option("--serve", "Open the web interface on sample runs instead.")
+@option("--port N", "With --serve: the port to listen on. [default: a free one]", type=PORT)
+@option("--no-browser", "With --serve: only print the sign-in link.")
 @json_option
-def demo(keep: Path | None, serve: bool, port: int | None, no_browser: bool, as_json: bool) -> int:
+def demo(keep: Path | None, serve: bool, port: int | None, no_browser: bool) -> int:
     """Take a run from plan to audit, through a real server on this machine.
 
     The responses are scripted: no model is called, and nothing leaves the machine. It works in a
@@ -60,24 +64,23 @@ def demo(keep: Path | None, serve: bool, port: int | None, no_browser: bool, as_
         raise click.UsageError("--port and --no-browser go with --serve.")
     with demo_story.workplace(keep) as folder:
         if not serve:
-            return demo_story.tell(folder, kept=bool(keep), as_json=as_json)
+            return demo_story.tell(folder, kept=bool(keep), as_json=wants_json())
         from .demo_site import exhibit
 
-        exhibit(folder, port or 0, browser=not no_browser, as_json=as_json)
+        exhibit(folder, port or 0, browser=not no_browser, as_json=wants_json())
         return 0
 
 
 @click.command()
 @click.argument("folder", metavar="DIR", type=PATH)
-@click.option("--origin", metavar="NAME", help="The ledger's name. [default: a random one]")
-@click.option(
-    "--succeeds",
+@option("--origin NAME", "The ledger's name. [default: a random one]")
+@option(
+    "--succeeds OLD",
+    "The folder of a ledger that this one follows, after a lost key or a stale restore.",
     type=PATH,
-    metavar="OLD",
-    help="The folder of a ledger that this one follows, after a lost key or a stale restore.",
 )
 @json_option
-def init(folder: Path, origin: str | None, succeeds: Path | None, as_json: bool) -> None:
+def init(folder: Path, origin: str | None, succeeds: Path | None) -> None:
     """Make a ledger in DIR, which must be new or empty, and print its public key.
 
     The folder holds the references and the signing key, so keep it away from candidates.
@@ -86,9 +89,7 @@ def init(folder: Path, origin: str | None, succeeds: Path | None, as_json: bool)
 
     with Ledger.create(folder, origin=origin, succeeds=succeeds) as ledger:
         identity = ledger.identity()
-    if as_json:
-        say_json(identity)
-        return
+    end_if_json(identity)
     note(MADE.format(folder))
     say(identity["vkey"])
     advise("Next, freeze a plan", Place(folder), "plan", "SUITE", *PLAN_NAMES)
@@ -98,7 +99,7 @@ def init(folder: Path, origin: str | None, succeeds: Path | None, as_json: bool)
 @click.command()
 @click.argument("folder", metavar="DIR", type=PATH)
 @json_option
-def starter(folder: Path, as_json: bool) -> None:
+def starter(folder: Path) -> None:
     """Write the starter suite into DIR, which must be new or empty.
 
     Its 60 cases ask whether a proposed operation matches its approval. They are synthetic,
@@ -109,9 +110,7 @@ def starter(folder: Path, as_json: bool) -> None:
 
     write(folder)
     summary = _summary(read_suite(folder))
-    if as_json:
-        say_json({"folder": str(folder), **summary})
-        return
+    end_if_json({"folder": str(folder), **summary})
     say(f"Wrote {summary['cases']} cases to {folder}: {tally(summary['labels'] or {})}.")
     say("They are synthetic, model-labelled development material.")
     say("cases.jsonl holds the references, so keep the folder away from the candidate.")
@@ -122,22 +121,18 @@ def starter(folder: Path, as_json: bool) -> None:
 @click.argument("folder", metavar="SUITE", type=PATH)
 @file_options
 @json_option
-def check(folder: Path, columns: dict[str, str], encoding: str | None, as_json: bool) -> None:
+def check(folder: Path, reader: Reader) -> None:
     """Check the suite in the folder SUITE, and show its label balance, groups and splits.
 
     It checks the manifest, the schema, every case, and that neither the prompt nor an input gives
     a reference away. All faults come at once, by file and line, with exit code 1. It needs no
     ledger, and writes nothing.
     """
-    from ..files.suite_folder import read_suite
-
-    summary = _summary(read_suite(folder, columns=columns, encoding=encoding))
-    if as_json:
-        say_json(summary)
-        return
+    summary = _summary(reader.suite(folder))
+    end_if_json(summary)
     _show_summary(summary)
-    again = [word for pair in columns.items() for word in ("--column", "=".join(pair))]
-    again += ["--encoding", encoding] if encoding else []
+    again = [word for pair in reader.columns.items() for word in ("--column", "=".join(pair))]
+    again += ["--encoding", reader.encoding] if reader.encoding else []
     again += [*PLAN_NAMES, "--ledger", "DIR", "--init"]
     advise("Next, freeze a plan", None, "plan", folder, *again)
 

@@ -10,8 +10,12 @@ from evidence_ledger.records.events import timestamp
 from evidence_ledger.records.interface import every
 from evidence_ledger.records.views import TokenView
 
-from .options import Place, json_option, place_options
-from .output import note, say, say_json, table
+from .options import (
+    Place,
+    ledger_options,
+    option,
+)
+from .output import end_if_json, note, say, table
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
@@ -31,28 +35,20 @@ def token() -> None:
 
 
 @token.command()
-@click.option(
+@option(
     "--role",
+    "What the token may do.",
     required=True,
     type=click.Choice([role.value for role in Role]),
-    help="What the token may do.",
 )
-@click.option("--run", metavar="NAME", help="Tie a collector's or reviewer's token to one run.")
-@click.option(
-    "--expires-in",
-    callback=_duration,
-    metavar="TIME",
-    help="Such as 90m, 12h or 30d. [default: never]",
-)
-@place_options
-@json_option
-def create(role: str, run: str | None, expires_in: int | None, place: Place, as_json: bool) -> None:
+@option("--run NAME", "Tie a collector's or reviewer's token to one run.")
+@option("--expires-in TIME", "Such as 90m, 12h or 30d. [default: never]", callback=_duration)
+@ledger_options
+def create(role: str, run: str | None, expires_in: int | None, place: Place) -> None:
     """Create a token, and print its secret. It is shown only this once."""
     with place.open() as ledger:
         made = ledger.create_token(role, run=run, expires_in=expires_in)
-    if as_json:
-        say_json(made)
-        return
+    end_if_json(made)
     say(made["token"])
     tied = f', for the run "{run}"' if run else ""
     ending = f"expires at {made['expires']}" if made["expires"] else "does not expire"
@@ -60,44 +56,33 @@ def create(role: str, run: str | None, expires_in: int | None, place: Place, as_
 
 
 @token.command("list")
-@place_options
-@json_option
-def list_(place: Place, as_json: bool) -> None:
+@ledger_options
+def list_(place: Place) -> None:
     """List the tokens, without their secrets."""
     with place.open() as ledger:
         tokens = list(every("tokens", ledger.tokens))
-    if as_json:
-        say_json({"tokens": tokens})
-    elif not tokens:
+    end_if_json({"tokens": tokens})
+    if not tokens:
         note("There are no tokens. Make one: evidence-ledger token create --role ROLE")
     else:
-        table(
-            ("id", "role", "run", "expires", "state"),
-            (
-                (t["id"], t["role"], t["run"] or "any", t["expires"] or "never", _state(t))
-                for t in tokens
-            ),
-        )
+        table(("id", "role", "run", "expires", "state"), map(_row, tokens))
 
 
 @token.command()
 @click.argument("token_id", metavar="ID")
-@place_options
-@json_option
-def revoke(token_id: str, place: Place, as_json: bool) -> None:
+@ledger_options
+def revoke(token_id: str, place: Place) -> None:
     """Revoke the token with this id, which `token list` shows. It stops working at once."""
     if token_id.startswith("elt_"):
         raise click.UsageError("That is a secret. Give the token's id: evidence-ledger token list")
     with place.open() as ledger:
         recorded = ledger.revoke_token(token_id)
-    if as_json:
-        say_json(recorded)
-    else:
-        say(f"Token {token_id} is revoked.")
+    end_if_json(recorded)
+    say(f"Token {token_id} is revoked.")
 
 
-def _state(listed: TokenView) -> str:
-    if listed["revoked"]:
-        return "revoked"
+def _row(listed: TokenView) -> list[str]:
     expires = listed["expires"]
-    return "expired" if expires and expires <= timestamp(datetime.now(UTC)) else "active"
+    expired = expires and expires <= timestamp(datetime.now(UTC))
+    state = "revoked" if listed["revoked"] else "expired" if expired else "active"
+    return [listed["id"], listed["role"], listed["run"] or "any", expires or "never", state]

@@ -5,15 +5,21 @@ from pathlib import Path
 import click
 
 from ..render.wording import counted
-from .options import PATH, Place, ledger_options
-from .output import advise, command, note, say, say_json
+from .options import (
+    PATH,
+    Place,
+    ledger_options,
+    option,
+    wants_json,
+)
+from .output import advise, command, end_if_json, note, say, say_json
 
 
 @click.command()
 @click.argument("destination", type=PATH, metavar="DEST")
-@click.option("--without-key", is_flag=True, help="Leave the signing key out.")
+@option("--without-key", "Leave the signing key out.")
 @ledger_options
-def backup(destination: Path, without_key: bool, place: Place, as_json: bool) -> None:
+def backup(destination: Path, without_key: bool, place: Place) -> None:
     """Copy a ledger to the new folder DEST, while it is in use.
 
     The copy holds the signing key, the references and every response. Guard it as you guard
@@ -22,7 +28,7 @@ def backup(destination: Path, without_key: bool, place: Place, as_json: bool) ->
     from evidence_ledger.service.backups import back_up
 
     done = back_up(place.local(), destination, with_key=not without_key)
-    if as_json:
+    if wants_json():
         facts = {"events": done.events, "vkey": done.vkey, "has_key": done.has_key}
         say_json({"folder": str(destination), **facts})
     else:
@@ -36,16 +42,14 @@ def backup(destination: Path, without_key: bool, place: Place, as_json: bool) ->
 
 @click.command()
 @click.argument("source", type=PATH, metavar="BACKUP")
-@click.option(
-    "--checkpoint",
+@option(
+    "--checkpoint FILE",
+    "The newest checkpoint kept elsewhere, if the ledger's folder was lost. Repeatable.",
     "checkpoints",
-    type=PATH,
     multiple=True,
-    metavar="FILE",
-    help="The newest checkpoint kept elsewhere, if the ledger's folder was lost. Repeatable.",
 )
 @ledger_options
-def restore(source: Path, checkpoints: tuple[Path, ...], place: Place, as_json: bool) -> None:
+def restore(source: Path, checkpoints: tuple[Path, ...], place: Place) -> None:
     """Bring the ledger in --ledger DIR back from BACKUP, which may also be a mirror.
 
     What DIR holds is set aside, never deleted. If the backup is behind the last checkpoint that
@@ -58,7 +62,7 @@ def restore(source: Path, checkpoints: tuple[Path, ...], place: Place, as_json: 
 
     where = place.local()
     done = backups.restore(source, where, [Anchor(str(p), read_note(p)) for p in checkpoints])
-    if as_json:
+    if wants_json():
         facts = {"vkey": done.vkey, "events": done.events, "signed_events": done.signed_events}
         can_sign = done.has_key and not done.is_behind
         aside = str(done.set_aside) if done.set_aside else None
@@ -87,7 +91,7 @@ def restore(source: Path, checkpoints: tuple[Path, ...], place: Place, as_json: 
 
 @click.command()
 @ledger_options
-def rebuild(place: Place, as_json: bool) -> None:
+def rebuild(place: Place) -> None:
     """Make the tables of runs and trials (the projections) again from the events and blobs.
 
     It also restores the triggers that guard the log. No event changes. It needs the ledger's own
@@ -97,8 +101,6 @@ def rebuild(place: Place, as_json: bool) -> None:
 
     with Ledger(place.local(), _repairing=True) as ledger:
         rebuilt = ledger.rebuild()
-    if as_json:
-        say_json(rebuilt)
-        return
+    end_if_json(rebuilt)
     say(f"Rebuilt {counted(rebuilt['runs'], 'run')} from {counted(rebuilt['events'], 'event')}.")
     advise("Next, check the whole ledger", place, "verify")
