@@ -10,13 +10,7 @@ from evidence_ledger.records.errors import Unavailable
 from ..importers import adoption
 from ..importers.harness_log import Choices
 from ..render import exports, run_report
-from .options import (
-    PATH,
-    Place,
-    ledger_options,
-    option,
-    wants_json,
-)
+from .options import PATH, Place, ledger_options, option, wants_json
 from .output import advise, note, say_all, show
 
 _FROM_ONE = click.IntRange(min=1)

@@ -13,14 +13,7 @@ import click
 
 from ..files.new_files import new_file
 from ..render.wording import counted
-from .options import (
-    PATH,
-    Decorator,
-    Place,
-    ledger_options,
-    option,
-    wants_json,
-)
+from .options import PATH, Decorator, Place, ledger_options, option, wants_json
 from .output import advise, end_if_json, say, say_all, say_document, say_json, show
 
 

@@ -28,14 +28,7 @@ from ..collect.pacing import Pace
 from ..collect.provider import Access
 from ..render import run_report
 from ..render.wording import counted
-from .options import (
-    PATH,
-    Decorator,
-    Place,
-    ledger_options,
-    option,
-    wants_json,
-)
+from .options import PATH, Decorator, Place, ledger_options, option, wants_json
 from .output import advise, console, note, say, say_json, show
 from .settings import private_url, settings_options
 

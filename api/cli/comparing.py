@@ -11,13 +11,7 @@ from evidence_ledger.records.errors import Fault, InvalidInput, Refused, quoted
 from evidence_ledger.records.strict_json import JsonObject
 
 from ..render import comparisons
-from .options import (
-    Place,
-    ledger_options,
-    option,
-    option_group,
-    wants_json,
-)
+from .options import Place, ledger_options, option, option_group, wants_json
 from .output import end_if_json, say_json, show
 
 FLAGS = {

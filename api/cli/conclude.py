@@ -9,11 +9,7 @@ from evidence_ledger.records.errors import InvalidInput, quoted
 from evidence_ledger.records.interface import Connection
 
 from ..render.wording import accounted
-from .options import (
-    Place,
-    ledger_options,
-    option,
-)
+from .options import Place, ledger_options, option
 from .output import advise, end_if_json, note, say
 
 _reason = option("--reason TEXT", "The reason, for the record.", required=True)

@@ -20,10 +20,10 @@ from ..blind.finishing import Inbox
 from ..http import logs, server
 from ..reflect import benchmark, corpus
 from ..reflect.arms import Arms, Choice
-from ..web.site import Site
+from ..web.site import Site, run_server
 from .demo_story import LEDGER, scripted_answer, starter_suite
 from .output import note, say
-from .serve import run_server, say_link
+from .serve import say_link
 
 _SECONDS_A_RESPONSE = 4
 _OPEN_RUN = "pilot-3"

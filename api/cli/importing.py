@@ -15,14 +15,7 @@ from ..files.response_file import read_responses
 from ..importers.response_check import Row
 from ..importers.response_import import Imported, Request, run_import
 from ..render.wording import accounted, counted
-from .options import (
-    PATH,
-    Place,
-    Reader,
-    file_options,
-    ledger_options,
-    option,
-)
+from .options import PATH, Place, Reader, file_options, ledger_options, option
 from .output import advise, end_if_json, note, say
 
 _SECONDS_BETWEEN_NOTES = 5

@@ -23,12 +23,7 @@ from ..files.long_json import object_lines
 from ..files.new_files import new_folder
 from ..render import LIST_FORMATS, protocols, spreadsheet
 from ..render.wording import STATUSES, accounted, clipped, percent, problems_in_words, standing
-from .options import (
-    Place,
-    ledger_options,
-    option,
-    wants_json,
-)
+from .options import Place, ledger_options, option, wants_json
 from .output import (
     advise,
     end_if_json,

@@ -23,15 +23,7 @@ from ..render.run_report import plan_facts
 from ..render.wording import clipped, counted
 from .comparing import FLAGS, Limits, gate_options
 from .listings import advise_on_folder
-from .options import (
-    PATH,
-    Place,
-    Reader,
-    file_options,
-    ledger_options,
-    option,
-    wants_json,
-)
+from .options import PATH, Place, Reader, file_options, ledger_options, option, wants_json
 from .output import advise, end_if_json, note, say, show, table
 from .reports import no_trials_option, present
 from .settings import settings_options

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -15,16 +14,17 @@ import click
 
 from evidence_ledger.records.errors import Refused
 
+from ..render import run_report
 from ..render.wording import counted
 from .collect import Meter
 from .options import (
     PATH,
-    Command,
     Decorator,
     Place,
     json_option,
     ledger_options,
     option,
+    option_group,
     wants_json,
 )
 from .output import advise, end_if_json, note, say, say_json, show
@@ -33,6 +33,9 @@ from .reflect_app import export, search, serve
 if TYPE_CHECKING:
     from ..collect.collector import Tick
     from ..reflect.arms import Choice
+
+    Choices = tuple[Choice, Choice | None]
+    """The adapter, and its ablation."""
 
 _ADAPTERS = (
     "What answers: mock, mock-idle, reference, reference-ablation, openai, transformers, or "
@@ -45,57 +48,52 @@ def reflect() -> None:
     """The reflection benchmark: does a model's stated reasoning govern what it does?"""
 
 
-def _adapter_options(default: str | None = None) -> Decorator:
-    """Add the options that name adapters, and pass them on as `full` and `ablation`."""
-    presence: dict[str, Any] = {"default": default} if default else {"required": True}
-
-    def add(command: Command) -> Command:
-        @option("--adapter ADAPTER", _ADAPTERS, **presence)
-        @option("--model NAME", "The model, for openai or transformers.")
-        @option("--ablation ADAPTER", "A second adapter, to compare with the first.")
-        @option("--ablation-model NAME", "The ablation's model, if it differs.")
-        @option(
+def _adapter_options(**presence: Any) -> Decorator:
+    """The options that name adapters. `presence` gives --adapter a default, or requires it."""
+    return option_group(
+        "choices",
+        option("--adapter ADAPTER", _ADAPTERS, **presence),
+        option("--model NAME", "The model, for openai or transformers."),
+        option("--ablation ADAPTER", "A second adapter, to compare with the first."),
+        option("--ablation-model NAME", "The ablation's model, if it differs."),
+        option(
             "--seed N",
             "The training seed of the reference adapters.",
             type=click.IntRange(0, 2**32 - 1),
             default=0,
-        )
-        @option("--base-url URL", "The model's server, for openai.")
-        @option(
+        ),
+        option("--base-url URL", "The model's server, for openai."),
+        option(
             "--samples N",
             "Replies to draw where openai gives no log-probabilities.",
             type=click.IntRange(1, 1000),
             default=10,
-        )
-        @functools.wraps(command)
-        def with_choices(
-            adapter: str,
-            model: str | None,
-            ablation: str | None,
-            ablation_model: str | None,
-            seed: int,
-            base_url: str | None,
-            samples: int,
-            **others: Any,
-        ) -> Any:
-            from ..reflect.arms import PROXIES, Choice
+        ),
+    )(_choices)
 
-            if ablation_model and not ablation:
-                raise click.UsageError("--ablation-model needs --ablation.")
-            full = Choice(adapter, model, seed, samples, base_url)
-            second = ablation_model or (model if ablation in PROXIES else None)
-            other = replace(full, name=ablation, model=second) if ablation else None
-            return command(full=full, ablation=other, **others)
 
-        return with_choices
+def _choices(
+    adapter: str,
+    model: str | None,
+    ablation: str | None,
+    ablation_model: str | None,
+    seed: int,
+    base_url: str | None,
+    samples: int,
+) -> Choices:
+    from ..reflect.arms import PROXIES, Choice
 
-    return add
+    if ablation_model and not ablation:
+        raise click.UsageError("--ablation-model needs --ablation.")
+    full = Choice(adapter, model, seed, samples, base_url)
+    second = ablation_model or (model if ablation in PROXIES else None)
+    return full, replace(full, name=ablation, model=second) if ablation else None
 
 
 @reflect.command()
 @_adapter_options(default="mock")
 @json_option
-def smoke(full: Choice, ablation: Choice | None) -> None:
+def smoke(choices: Choices) -> None:
     """Score an adapter's governance on 24 probes, in a temporary ledger."""
     from evidence_ledger.service.ledger import Ledger
 
@@ -108,7 +106,7 @@ def smoke(full: Choice, ablation: Choice | None) -> None:
         Ledger.create(Path(folder, "ledger")) as ledger,
         _watched() as tick,
     ):
-        loaded = arms.Arms.load(full, ablation, benchmark.briefing_for(suite))
+        loaded = arms.Arms.load(*choices, benchmark.briefing_for(suite))
         report = benchmark.run_once(ledger, suite, "smoke", loaded, tick)
     end_if_json(report)
     show(reflection.smoke(report))
@@ -132,7 +130,7 @@ def write_corpus(folder: Path) -> None:
 @reflect.command("run")
 @click.argument("source", metavar="SUITE")
 @option("--run NAME", "A name that no other run has.", required=True)
-@_adapter_options()
+@_adapter_options(required=True)
 @option("--candidate LABEL", "What is tested. [default: the adapter]")
 @option("--repetitions N", "Trials of each case.", default=1)
 @option("--split NAME", "Plan only the cases of this split.")
@@ -142,8 +140,7 @@ def write_corpus(folder: Path) -> None:
 def run_(
     source: str,
     run: str,
-    full: Choice,
-    ablation: Choice | None,
+    choices: Choices,
     actions: str | None,
     plan_only: bool,
     place: Place,
@@ -156,17 +153,16 @@ def run_(
     """
     from ..files.suite_folder import read_suite
     from ..reflect import arms, benchmark, corpus
-    from ..render import run_report
 
     suite = corpus.suite() if source == corpus.NAME else read_suite(source)
     listed = dict.fromkeys(filter(None, map(str.strip, (actions or "").split(","))))
     briefing = benchmark.briefing_for(suite, list(listed))
-    for choice in filter(None, (full, ablation)):
+    for choice in filter(None, choices):
         benchmark.require_suited(suite, briefing, choice)
     with place.open() as ledger:
         resumed = benchmark.unfinished(ledger, run)
         with _watched():
-            loaded = arms.Arms.load(full, ablation, briefing)
+            loaded = arms.Arms.load(*choices, briefing)
         view = benchmark.plan(ledger, suite, run, loaded, **terms)
         done = "Going on with" if resumed else "Planned"
         note(f'{done} run "{run}": {counted(view["planned_trials"], "trial")}.')
@@ -193,14 +189,14 @@ def run_(
 
 @reflect.command("collect")
 @click.argument("run")
-@_adapter_options()
+@_adapter_options(required=True)
 @ledger_options
-def collect_(run: str, full: Choice, ablation: Choice | None, place: Place) -> None:
+def collect_(run: str, choices: Choices, place: Place) -> None:
     """Answer the open trials of RUN, with no more than a collector's token."""
     from ..reflect import arms, benchmark
 
     with place.open() as ledger, _watched() as tick:
-        loaded = arms.Arms.load(full, ablation, benchmark.briefing_of(ledger, run))
+        loaded = arms.Arms.load(*choices, benchmark.briefing_of(ledger, run))
         benchmark.collect(ledger, run, loaded, tick)
         view = ledger.run(run)
     end_if_json(view)

@@ -13,16 +13,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ..collect.secrecy import public_url
+from ..files.new_files import new_file, new_folder
+from ..render.sessions import LINK_SECONDS
 from ..render.wording import clipped, counted, number
-from .options import (
-    PATH,
-    PORT,
-    Command,
-    Place,
-    ledger_options,
-    option,
-    wants_json,
-)
+from .options import PATH, PORT, Command, Place, ledger_options, option, wants_json
 from .output import advise, end_if_json, note, say, table
 
 if TYPE_CHECKING:
@@ -112,7 +107,6 @@ def search(
     It is not a governance score. Each model's result is a run, in ./reflect-ledger unless
     another ledger is named.
     """
-    from ..files.new_files import new_file
     from ..reflect.app import search as searching
     from ..reflect.app.recorder import Recorder
 
@@ -187,12 +181,10 @@ def serve(
     It prints a link that lets one browser in. Without --model it needs no key, and answers from
     a script. All is recorded, in ./reflect-ledger unless another ledger is named.
     """
-    from ..collect.secrecy import public_url
     from ..http import logs, server, server_limits
     from ..http.gateway import Gateway
     from ..reflect.app import blueprints, capture, prompts, shell
     from ..reflect.app.recorder import Recorder
-    from ..render.sessions import LINK_SECONDS
 
     asked = capture.read_probes(probes_file) if probes_file else capture.PROBES
     models = catalogue.models([*names, *prompts.SCRIPTS])
@@ -228,7 +220,6 @@ def serve(
 @ledger_options
 def export(folder: Path, place: Place) -> None:
     """Write what people gave on the Capture page as a corpus, into the new folder DIR."""
-    from ..files.new_files import new_folder
     from ..reflect.app import human_corpus
 
     place = _own_ledger(place, make=False)

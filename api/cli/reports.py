@@ -13,13 +13,7 @@ from evidence_ledger.records.views import ReportView
 from ..files.new_files import new_file, new_folder
 from ..render import REPORT_FORMATS, exports, run_report
 from ..render.wording import accounted, counted
-from .options import (
-    PATH,
-    Place,
-    ledger_options,
-    option,
-    wants_json,
-)
+from .options import PATH, Place, ledger_options, option, wants_json
 from .output import advise, end_if_json, note, say, say_all, say_document, say_json, show
 
 _TO_FOLDER = "Also write report.json and the raw responses to this new folder."

@@ -1,27 +1,14 @@
 """`serve`."""
 
 import json
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from ..http import server_limits
-from .options import (
-    PORT,
-    json_option,
-    option,
-    wants_json,
-)
+from ..render.sessions import LINK_SECONDS
+from .options import PORT, json_option, option, wants_json
 from .output import say
-
-if TYPE_CHECKING:
-    from socket import socket
-
-    from evidence_ledger.service.ledger import Ledger
-
-    from ..web.site import Site
 
 
 @click.command()
@@ -67,11 +54,12 @@ def serve(
     from evidence_ledger.service.ledger import Ledger
 
     from ..http import logs, server
+    from ..web.site import Site, run_server
 
     one_line = wants_json()
     with Ledger(folder) as ledger:
 
-        def ready(url: str, site: "Site") -> None:
+        def ready(url: str, site: Site) -> None:
             link = None if no_link else site.link(url)
             if one_line:
                 # One line, so that a script can read it while the server runs on.
@@ -87,24 +75,4 @@ def serve(
 
 
 def say_link(link: str) -> None:
-    from ..render.sessions import LINK_SECONDS
-
     say(f"Sign in (once, within {LINK_SECONDS // 60} minutes): {link}")
-
-
-def run_server(
-    ledger: "Ledger",
-    listener: "socket",
-    ready: Callable[[str, "Site"], None],
-    rate: int = server_limits.REQUESTS_PER_SECOND,
-    idle_seconds: int = server_limits.IDLE_SECONDS,
-) -> None:
-    from ..http import server
-    from ..http.app import App
-    from ..http.gateway import Gateway
-    from ..web.site import Site
-
-    app = App(ledger, rate)
-    site = Site(app, ledger)
-    gateway = Gateway(app, app.admit, idle_seconds, app.express)
-    server.serve(gateway, listener, idle_seconds, lambda url: ready(url, site))

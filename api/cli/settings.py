@@ -13,10 +13,7 @@ from evidence_ledger.records.strict_json import Json, JsonObject
 from ..collect import secrecy
 from ..collect.provider import CONSTANT, provider_names, unknown_provider
 from ..collect.run_settings import check
-from .options import (
-    Command,
-    option,
-)
+from .options import Command, option
 
 _FLAGS = {
     "provider": (

@@ -9,16 +9,7 @@ import click
 from evidence_ledger.records.suites import Suite
 
 from ..render.wording import clipped, counted, percent, tally
-from .options import (
-    PATH,
-    PORT,
-    Place,
-    Reader,
-    file_options,
-    json_option,
-    option,
-    wants_json,
-)
+from .options import PATH, PORT, Place, Reader, file_options, json_option, option, wants_json
 from .output import advise, end_if_json, note, say, table
 
 MADE = "Made a ledger in {}. Give auditors its public key (vkey) now, by another channel:"

@@ -10,11 +10,7 @@ from evidence_ledger.records.events import timestamp
 from evidence_ledger.records.interface import every
 from evidence_ledger.records.views import TokenView
 
-from .options import (
-    Place,
-    ledger_options,
-    option,
-)
+from .options import Place, ledger_options, option
 from .output import end_if_json, note, say, table
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}

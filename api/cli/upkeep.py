@@ -5,13 +5,7 @@ from pathlib import Path
 import click
 
 from ..render.wording import counted
-from .options import (
-    PATH,
-    Place,
-    ledger_options,
-    option,
-    wants_json,
-)
+from .options import PATH, Place, ledger_options, option, wants_json
 from .output import advise, command, end_if_json, note, say, say_json
 
 

@@ -90,7 +90,8 @@ class App(Flask):
             result = route.call(ledger, **named, **route.read(environ))
             if isinstance(result, Response):
                 return result
-            return replies.as_json(result, route.statuses[0])
+            reply = replies.as_json(result, route.statuses[0])
+            return replies.tagged(reply, result.get("next")) if route.tagged else reply
 
         return view
 

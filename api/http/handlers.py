@@ -1,7 +1,6 @@
 """The routes that are more than a call of one of the ledger's methods."""
 
 import functools
-from collections.abc import Callable
 from dataclasses import replace
 from importlib.metadata import version
 from typing import Any, BinaryIO, Literal, TypedDict
@@ -33,8 +32,15 @@ def register(ledger: Connection, body: bytes) -> views.SuiteView:
     return ledger.register(suite_checks.from_json(bodies.parse(body)))
 
 
-def respond(ledger: Connection, run: str, trial: str, body: bytes, **options: Any) -> Response:
-    receipt = ledger.respond(run, trial, body, **options)
+def respond(
+    ledger: Connection,
+    run: str,
+    trial: str,
+    body: bytes,
+    attempt: int | None = None,
+    via: str = "direct",
+) -> Response:
+    receipt = ledger.respond(run, trial, body, attempt=attempt, via=via)
     return replies.as_json(receipt, status_of(receipt))
 
 
@@ -94,21 +100,6 @@ def schema(_: None, id: str) -> JsonObject:
 
 def health(_: None) -> Health:
     return {"status": "ok"}
-
-
-def with_etag(call: Callable[..., Any], items: str | None = None) -> Callable[..., Response]:
-    """A handler that sends a method's result as JSON. `items` names the list of a page."""
-
-    @functools.wraps(call)
-    def query(ledger: Connection, **named: Any) -> Response:
-        found = call(ledger, **named)
-        return (
-            replies.listed(found, items, "json")
-            if items
-            else replies.tagged(replies.as_json(found))
-        )
-
-    return query
 
 
 def runs(ledger: Connection, format: str | None = None, **wanted: Any) -> Response:

@@ -1,9 +1,14 @@
-"""The arguments of each route. Types are checked here; most ranges are the ledger's to check."""
+"""The arguments of each route, as marshmallow schemas made from the signatures of `Connection`.
+
+Types are checked here; most ranges are the ledger's to check.
+"""
 
 import base64
 import re
-from collections.abc import Iterator, Mapping
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache, partial
+from inspect import Parameter
+from types import NoneType, UnionType
 from typing import Any, get_args
 from urllib.parse import parse_qsl
 
@@ -20,7 +25,6 @@ from evidence_ledger.records.runs import Cause, RunState, Submission, Via
 from evidence_ledger.records.strict_json import Json, JsonObject
 from evidence_ledger.records.views import TrialState
 
-from ..render import EVENT_FORMATS, LIST_FORMATS, REPORT_FORMATS
 from .server_limits import FOLLOW_SECONDS
 
 _DIGITS = re.compile(r"-?[0-9]{1,18}")
@@ -75,20 +79,6 @@ class QueryFlag(Flag):
         return super()._deserialize({"true": True, "false": False}.get(value))
 
 
-def about(description: str, **keywords: Json) -> JsonObject:
-    """A field's entry in the OpenAPI document."""
-    return {"description": description, **keywords}
-
-
-def arguments(**declared: fields.Field[Any]) -> Schema:
-    return Schema.from_dict(dict(declared))()
-
-
-def paged(after: fields.Field[Any], **others: fields.Field[Any]) -> Schema:
-    most = about("The most items to return.", minimum=1, maximum=limits.PAGE_ITEMS)
-    return arguments(**others, after=after, limit=QueryWhole(metadata=most))
-
-
 @lru_cache(256)
 def from_query(schema: Schema | None, query: str) -> Mapping[str, Json]:
     """The arguments in a query. They are remembered, since collectors send the same few."""
@@ -129,26 +119,13 @@ def _invalid(faults: list[Fault]) -> InvalidInput:
     return InvalidInput("invalid_field", "The request's arguments are not valid.", faults)
 
 
-def _pattern(pattern: re.Pattern[str]) -> str:
-    return f"^{pattern.pattern}$"
-
-
-def _from(least: int) -> validate.Range:
-    return validate.Range(least, SAFE_INTEGER, error="must be from {min} to {max}")
-
-
-def _format(offered: tuple[str, ...]) -> Text:
-    known = validate.OneOf(offered, error="must be one of {choices}")
-    return Text(validate=known, metadata=about("By default, the one that Accept prefers."))
-
-
 class Content(Schema):
     """Bytes, given as one of `text` and `base64`."""
 
     error_messages = {"type": "must be a JSON object", "unknown": "is no argument here"}  # noqa: RUF012
 
     text = Text()
-    base64 = Text(metadata=about("For bytes that are not UTF-8."))
+    base64 = Text(metadata={"description": "For bytes that are not UTF-8."})
 
     @post_load
     def _loaded(self, given: JsonObject, **_: Any) -> Any:
@@ -179,128 +156,126 @@ def _content(given: Mapping[str, str]) -> bytes:
         raise ValidationError("base64 must be padded, and in the standard alphabet") from None
 
 
-_NEXT = about("The `next` of the page before.")
-_VIA = about("How it arrived, as its sender declares.", enum=[via.value for via in Via])
-_LIMITS = "Any of `min_agreement`, `max_invalid`, `max_missing` and `max_cells`."
-_REASON = {
-    "reason": Text(required=True, metadata=about("Why. It is kept for good.", minLength=1)),
-    "by": Text(allow_none=True, metadata=about("Who decided.")),
+def _about(description: str, **keywords: Json) -> JsonObject:
+    return {"description": description, **keywords}
+
+
+def _named(description: str, pattern: re.Pattern[str] = RUN_NAME) -> JsonObject:
+    return _about(description, pattern=f"^{pattern.pattern}$")
+
+
+def _values(codes: Iterable[str]) -> list[str]:
+    return list(map(str, codes))
+
+
+_LIMITS = _about("Any of `min_agreement`, `max_invalid`, `max_missing` and `max_cells`.")
+
+_NOTES: dict[str, JsonObject] = {
+    "after": _about("The `next` of the page before."),
+    "attempt": _about("By default, the sender's running one."),
+    "by": _about("Who decided."),
+    "format": _about("By default, the one that Accept prefers."),
+    "limit": _about("The most items to return.", minimum=1, maximum=limits.PAGE_ITEMS),
+    "reason": _about("Why. It is kept for good.", minLength=1),
+    "size": _about("A checkpoint's size.", minimum=1),
+    "trials": _about("Include each trial's record in the JSON."),
+    "via": _about("How it arrived, as its sender declares.", enum=_values(Via)),
+    "annotate.kind": _named("Such as `note`.", CODE),
+    "compare.a": _named("A run."),
+    "compare.b": _named("The run to subtract."),
+    "compare.shared_cases": _about("Leave out cases that only one has."),
+    "consistency_proof.old_size": {"minimum": 0},
+    "create_token.role": {"enum": _values(Role)},
+    "create_token.run": _about("Tie a collector or reviewer to this run."),
+    "create_token.expires_in": _about("In seconds.", minimum=1),
+    "events.run": _about("Only this run's events."),
+    "events.after": _about("Start after the event with this `seq`."),
+    "events.wait": _about(
+        "Seconds to wait for a first event, or for `sse` to keep the stream open."
+    ),
+    "export.run": _about("Only this run's blobs."),
+    "export.blobs": _about("With false, events alone."),
+    "export.start": _about("Leave out earlier events, for a mirror."),
+    "fail_attempt.cause": {"enum": _values(Cause)},
+    "fail_attempt.detail": _about("What the provider said."),
+    "findings.status": {"enum": _values(Status)},
+    "findings.decision": _about("An invalid response may have one too."),
+    "findings.agrees": _about("False for an invalid or a missing trial too."),
+    "findings.problem": _about("The code of a problem of an invalid response."),
+    "findings.cause": _about("Why a trial is missing."),
+    "gate.limits": _LIMITS,
+    "inclusion_proof.seq": {"minimum": 0},
+    "plan.suite": _about("The `id` of a registered suite."),
+    "plan.run": _named("A new name."),
+    "plan.candidate": _about("What is evaluated.", minLength=1),
+    "plan.repetitions": _about("Trials for each case.", minimum=1),
+    "plan.max_attempts": _about("Attempts for each trial.", minimum=1),
+    "plan.timeout_seconds": _about("How long a claim lasts.", minimum=1),
+    "plan.retrospective": _about("The responses exist already."),
+    "plan.intake": _about("A rule to use in place of the suite's."),
+    "plan.settings": _about("The model, its temperature and so on."),
+    "plan.split": _about("Take only the cases of this split."),
+    "plan.gate": _LIMITS,
+    "redact.trial": _about("Erase all that is kept for this trial."),
+    "redact.event": _about("Erase the blobs of the event with this `seq`."),
+    "redact.inputs": _about("Erase the suite's inputs."),
+    "redact.role": _about("Erase only the blobs of this role."),
+    "rescore.new_run": _named("A new name."),
+    "rescore.suite": _about("The `id` of a suite that corrects the run's."),
+    "rescore.intake": _about("A rule to use in place of the run's."),
+    "respond_many.atomic": _about("Record all responses or none."),
+    "respond_many.dry_run": _about("Check the lines, and record nothing."),
+    "respond_many.receipts": _about("Return a receipt for each response."),
+    "runs.state": {"enum": _values(RunState)},
+    "runs.suite": _about("A suite's id, or its name for all of its versions."),
+    "start_attempt.worker": _named("Names a process.", WORKER_ID),
+    "start_attempt.resume": _about("Interrupt a claim of this token and worker."),
+    "start_attempt.settings": _about("The first attempt's are frozen."),
+    "stop_import.faults": _about("Why the import stopped."),
+    "trials.state": {"enum": _values(get_args(TrialState))},
+}
+"""What the OpenAPI document adds to an argument's type and default: in one operation, or in all."""
+
+_RANGES = {
+    "after": (0, SAFE_INTEGER),
+    "events.after": (-1, SAFE_INTEGER),
+    "events.wait": (0, FOLLOW_SECONDS),
+    "export.start": (0, SAFE_INTEGER),
+}
+"""The bounds of whole numbers that the ledger does not check itself."""
+
+_Fields = Mapping[Any, Callable[..., fields.Field[Any]]]
+IN_QUERY: _Fields = {str: Text, int: QueryWhole, bool: QueryFlag}
+IN_BODY: _Fields = {
+    str: Text,
+    int: Whole,
+    bool: Flag,
+    JsonObject: Object,
+    Sequence[str]: partial(Texts, Text()),
+    Mapping[str, bytes]: partial(Object, Text(), fields.Nested(Content)),
+    Submission: partial(fields.Nested, RefusedResponse),
 }
 
-PLAN = arguments(
-    suite=Text(required=True, metadata=about("The `id` of a registered suite.")),
-    run=Text(required=True, metadata=about("A new name.", pattern=_pattern(RUN_NAME))),
-    candidate=Text(required=True, metadata=about("What is evaluated.", minLength=1)),
-    repetitions=Whole(metadata=about("Trials for each case.", minimum=1, default=1)),
-    max_attempts=Whole(metadata=about("Attempts for each trial.", minimum=1, default=3)),
-    timeout_seconds=Whole(metadata=about("How long a claim lasts.", minimum=1, default=600)),
-    retrospective=Flag(metadata=about("The responses exist already.", default=False)),
-    intake=Object(allow_none=True, metadata=about("A rule to use in place of the suite's.")),
-    settings=Object(allow_none=True, metadata=about("The model, its temperature and so on.")),
-    split=Text(allow_none=True, metadata=about("Take only the cases of this split.")),
-    note=Text(allow_none=True),
-    gate=Object(allow_none=True, metadata=about(_LIMITS)),
-    attachments=Object(Text(), fields.Nested(Content), allow_none=True),
-)
-PAGE = paged(QueryWhole(validate=_from(0), metadata=_NEXT))
-RUNS = paged(
-    QueryWhole(validate=_from(0), metadata=_NEXT),
-    state=Text(metadata={"enum": [state.value for state in RunState]}),
-    protocol=Text(),
-    suite=Text(metadata=about("A suite's id, or its name for all of its versions.")),
-    candidate=Text(),
-    format=_format(LIST_FORMATS),
-)
-TRIALS = paged(
-    Text(metadata=_NEXT),
-    state=Text(metadata={"enum": list(get_args(TrialState))}),
-    format=_format(LIST_FORMATS),
-)
-ATTEMPT = arguments(
-    worker=Text(allow_none=True, metadata=about("Names a process.", pattern=_pattern(WORKER_ID))),
-    resume=Flag(metadata=about("Interrupt a claim of this token and worker.", default=False)),
-    settings=Object(allow_none=True, metadata=about("The first attempt's are frozen.")),
-)
-FAILURE = arguments(
-    cause=Text(required=True, metadata={"enum": [cause.value for cause in Cause]}),
-    attempt=Whole(allow_none=True, metadata=about("By default, the sender's running one.")),
-    detail=Text(allow_none=True, metadata=about("What the provider said.")),
-)
-RESPONSE = arguments(
-    attempt=QueryWhole(metadata=about("By default, the sender's running one.")),
-    via=Text(metadata=_VIA),
-)
-BATCH = arguments(
-    atomic=QueryFlag(metadata=about("Record all responses or none.", default=False)),
-    dry_run=QueryFlag(metadata=about("Check the lines, and record nothing.", default=False)),
-    receipts=QueryFlag(metadata=about("Return a receipt for each response.", default=True)),
-    via=Text(metadata=_VIA),
-)
-REJECTION = arguments(
-    faults=Texts(Text(), required=True, metadata=about("Why the import stopped.")),
-    refused=fields.Nested(RefusedResponse, allow_none=True),
-)
-REASON = arguments(**_REASON)
-ANNOTATION = arguments(
-    kind=Text(required=True, metadata=about("Such as `note`.", pattern=_pattern(CODE))),
-    content=Object(required=True),
-    trial=Text(allow_none=True),
-)
-REDACTION = arguments(
-    **_REASON,
-    trial=Text(allow_none=True, metadata=about("Erase all that is kept for this trial.")),
-    event=Whole(allow_none=True, metadata=about("Erase the blobs of the event with this `seq`.")),
-    inputs=Flag(metadata=about("Erase the suite's inputs.", default=False)),
-    role=Text(allow_none=True, metadata=about("Erase only the blobs of this role.")),
-)
-RESCORE = arguments(
-    new_run=Text(required=True, metadata=about("A new name.", pattern=_pattern(RUN_NAME))),
-    suite=Text(allow_none=True, metadata=about("The `id` of a suite that corrects the run's.")),
-    intake=Object(allow_none=True, metadata=about("A rule to use in place of the run's.")),
-)
-_WITH_TRIALS = about("Include each trial's record in the JSON.", default=True)
-SCORE = arguments(trials=QueryFlag(metadata=_WITH_TRIALS))
-REPORT = arguments(trials=QueryFlag(metadata=_WITH_TRIALS), format=_format(REPORT_FORMATS))
-FINDINGS = paged(
-    QueryWhole(validate=_from(0), metadata=_NEXT),
-    status=Text(metadata={"enum": [status.value for status in Status]}),
-    reference=Text(),
-    decision=Text(metadata=about("An invalid response may have one too.")),
-    agrees=QueryFlag(metadata=about("False for an invalid or a missing trial too.")),
-    group=Text(),
-    tag=Text(),
-    problem=Text(metadata=about("The code of a problem of an invalid response.")),
-    cause=Text(metadata=about("Why a trial is missing.")),
-    case=Text(),
-    format=_format(LIST_FORMATS),
-)
-COMPARISON = arguments(
-    a=Text(required=True, metadata=about("A run.", pattern=_pattern(RUN_NAME))),
-    b=Text(required=True, metadata=about("The run to subtract.", pattern=_pattern(RUN_NAME))),
-    shared_cases=QueryFlag(metadata=about("Leave out cases that only one has.", default=False)),
-)
-GATE = arguments(limits=Object(allow_none=True, metadata=about(_LIMITS)))
-RESPONSES = paged(Text(metadata=_NEXT))
-EVENTS = paged(
-    QueryWhole(validate=_from(-1), metadata=about("Start after the event with this `seq`.")),
-    run=Text(metadata=about("Only this run's events.")),
-    wait=QueryWhole(
-        validate=validate.Range(0, FOLLOW_SECONDS, error="must be from {min} to {max}"),
-        metadata=about("Seconds to wait for a first event, or for `sse` to keep the stream open."),
-    ),
-    format=_format(EVENT_FORMATS),
-)
-_SIZE = QueryWhole(required=True, metadata=about("A checkpoint's size.", minimum=1))
-INCLUSION = arguments(seq=QueryWhole(required=True, metadata={"minimum": 0}), size=_SIZE)
-CONSISTENCY = arguments(old_size=QueryWhole(required=True, metadata={"minimum": 0}), size=_SIZE)
-BUNDLE = arguments(
-    run=Text(metadata=about("Only this run's blobs.")),
-    blobs=QueryFlag(metadata=about("With false, events alone.", default=True)),
-    start=QueryWhole(validate=_from(0), metadata=about("Leave out earlier events, for a mirror.")),
-)
-TOKEN = arguments(
-    role=Text(required=True, metadata={"enum": [role.value for role in Role]}),
-    run=Text(allow_none=True, metadata=about("Tie a collector or reviewer to this run.")),
-    expires_in=Whole(allow_none=True, metadata=about("In seconds.", minimum=1)),
-)
-TOKENS = paged(Text(metadata=_NEXT))
+
+def schema_of(
+    operation: str, arguments: Iterable[Parameter], place: _Fields, formats: Sequence[str] = ()
+) -> Schema | None:
+    """The schema of these arguments, `IN_QUERY` or `IN_BODY`. None if there are none."""
+    declared = {each.name: _field(operation, each, place) for each in arguments}
+    if formats:
+        known = validate.OneOf(formats, error="must be one of {choices}")
+        declared["format"] = Text(validate=known, metadata=_NOTES["format"])
+    return Schema.from_dict({**declared})() if declared else None
+
+
+def _field(operation: str, argument: Parameter, place: _Fields) -> fields.Field[Any]:
+    name, hint, default = argument.name, argument.annotation, argument.default
+    kind, *others = get_args(hint) if isinstance(hint, UnionType) else (hint,)
+    notes = _NOTES.get(f"{operation}.{name}") or _NOTES.get(name, {})
+    bounds = kind is int and (_RANGES.get(f"{operation}.{name}") or _RANGES.get(name))
+    return place[kind](
+        required=default is Parameter.empty,
+        allow_none=NoneType in others and place is IN_BODY,
+        validate=validate.Range(*bounds, error="must be from {min} to {max}") if bounds else None,
+        metadata=notes if default in (None, Parameter.empty) else notes | {"default": default},
+    )

@@ -98,7 +98,7 @@ def listed(
     columns: Sequence[str] = (),
     flat: Callable[[JsonObject], JsonObject] = dict,
 ) -> Response:
-    """A page of a list in some format. A Link header holds `next`, as not every format can."""
+    """A page of a list in some format."""
     if kind == "json":
         reply = as_json(page)
     elif kind == "jsonl":
@@ -107,10 +107,7 @@ def listed(
     else:
         text = "".join(spreadsheet.write(columns, map(flat, page[items])))
         reply = Response(text, content_type=content_type(kind))
-    if page["next"] is not None:
-        query = urlencode(request.args.to_dict() | {"after": page["next"]})
-        reply.headers["Link"] = f'<{quote(request.path)}?{query}>; rel="next"'
-    return tagged(reply)
+    return tagged(reply, page["next"])
 
 
 def content_type(kind: str) -> str:
@@ -118,8 +115,14 @@ def content_type(kind: str) -> str:
     return f"{media_type}; charset=utf-8" if media_type.startswith("text/") else media_type
 
 
-def tagged(reply: Response) -> Response:
-    """The reply with its ETag, or a 304. The tag is a hash of the reply, so it reveals nothing."""
+def tagged(reply: Response, following: str | int | None = None) -> Response:
+    """The reply with its ETag, or a 304. The tag is a hash of the reply, so it reveals nothing.
+
+    `following` is a page's `next`. It goes in a Link header, since not every format can hold it.
+    """
+    if following is not None:
+        query = urlencode(request.args.to_dict() | {"after": following})
+        reply.headers["Link"] = f'<{quote(request.path)}?{query}>; rel="next"'
     tag = tag_of(reply.headers.get("Link", "").encode(), reply.get_data())
     return unchanged(tag) or marked(reply, tag)
 

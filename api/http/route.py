@@ -1,8 +1,10 @@
 """`Route`: one operation of the API, and how it reads its arguments from a request."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import Any, BinaryIO
 from wsgiref.types import WSGIEnvironment
 
 from marshmallow import Schema
@@ -11,6 +13,7 @@ from werkzeug.wsgi import get_content_length, get_input_stream
 from evidence_ledger.records import limits
 from evidence_ledger.records.access import Action
 from evidence_ledger.records.errors import InvalidInput, TooLarge
+from evidence_ledger.records.interface import Connection
 from evidence_ledger.records.strict_json import JsonObject
 
 from . import bodies, parameters
@@ -26,9 +29,12 @@ class Media:
     other_types: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Route:
-    """One operation. The app, the OpenAPI document and the test of access are made from these."""
+    """One operation. The app, the OpenAPI document and the test of access are made from these.
+
+    Its arguments and its reply are those of the `Connection` method that has the name of `call`.
+    """
 
     method: str
     path: str
@@ -38,11 +44,14 @@ class Route:
     """Gets the ledger as the token's holder sees it, then every argument by name. It returns a
     JSON value or a Flask response. Its name is the operation's id."""
     summary: str
-    reply: Any
-    """A TypedDict, or a `Media`."""
-    query: Schema | None = None
-    body: Schema | Media | None = None
-    """A schema's fields become arguments. For a `Media`, `call` gets the bytes as `body`."""
+    takes: Media | None = None
+    """A body that `call` gets as the bytes `body`. The other arguments are then in the query."""
+    gives: Any = None
+    """The reply, if it is not what the method returns."""
+    own_arguments: bool = False
+    """The arguments differ from the method's, and are the parameters of `call`."""
+    by_query: bool = False
+    """A POST whose arguments are in the query, and not in a JSON body."""
     statuses: tuple[int, ...] = (200,)
     """A JSON value is sent with the first."""
     errors: tuple[int, ...] = ()
@@ -58,6 +67,36 @@ class Route:
     @property
     def name(self) -> str:
         return self.call.__name__
+
+    @cached_property
+    def query(self) -> Schema | None:
+        listed = self._arguments() if self._in_query else ()
+        return parameters.schema_of(self.name, listed, parameters.IN_QUERY, self.formats)
+
+    @cached_property
+    def body(self) -> Schema | Media | None:
+        listed = () if self._in_query else self._arguments()
+        return self.takes or parameters.schema_of(self.name, listed, parameters.IN_BODY)
+
+    @property
+    def reply(self) -> Any:
+        """A TypedDict, or a `Media`."""
+        return self.gives or self._signature.return_annotation
+
+    @property
+    def _signature(self) -> inspect.Signature:
+        method = None if self.own_arguments else getattr(Connection, self.name, None)
+        return inspect.signature(method or self.call)
+
+    @property
+    def _in_query(self) -> bool:
+        return self.method == "GET" or self.by_query or self.takes is not None
+
+    def _arguments(self) -> list[inspect.Parameter]:
+        """The parameters but the ledger, the path's steps, the body's bytes and a file to write."""
+        filled = 1 + self.path.count("{") + bool(self.takes)
+        listed = list(self._signature.parameters.values())[filled:]
+        return [each for each in listed if each.annotation is not BinaryIO]
 
     def read(self, environ: WSGIEnvironment) -> JsonObject:
         """The arguments in a request's query and body. A body is read whole or not at all."""

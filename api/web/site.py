@@ -6,6 +6,7 @@ import secrets
 from collections.abc import Callable
 from contextlib import suppress
 from hashlib import sha256
+from socket import socket
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, quote
 from wsgiref.types import WSGIEnvironment
@@ -26,8 +27,9 @@ from evidence_ledger.records.errors import (
 from evidence_ledger.records.limits import RESPONSE_BYTES
 from evidence_ledger.service.ledger import Holder, Ledger
 
-from ..http import server_limits
+from ..http import server, server_limits
 from ..http.app import App, explain, noted
+from ..http.gateway import Gateway
 from ..render.markup import static
 from ..render.sessions import Session, Sessions
 from ..render.spans import address
@@ -194,6 +196,20 @@ class Site:
         with suppress(LedgerError):
             visit = self._visit(Action.LOOK, None)
         return html("error.html", error.status, error=error, visit=visit, here=_here())
+
+
+def run_server(
+    ledger: Ledger,
+    listener: socket,
+    ready: Callable[[str, Site], None],
+    rate: int = server_limits.REQUESTS_PER_SECOND,
+    idle_seconds: int = server_limits.IDLE_SECONDS,
+) -> None:
+    """Serve the API and the pages until a signal comes. `ready` gets the URL once it answers."""
+    app = App(ledger, rate)
+    site = Site(app, ledger)
+    gateway = Gateway(app, app.admit, idle_seconds, app.express)
+    server.serve(gateway, listener, idle_seconds, lambda url: ready(url, site))
 
 
 def _static(name: str) -> Response:
