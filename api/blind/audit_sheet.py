@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TypedDict
@@ -17,6 +17,7 @@ from evidence_ledger.records.interface import every
 from evidence_ledger.records.strict_json import JsonObject
 
 from ..files.columns import Layout
+from ..files.json_rows import Row
 from ..files.new_files import write_new
 from ..files.tables import read_rows
 from ..files.text_file import Unreadable, decode
@@ -78,11 +79,8 @@ def draw(
     take_in(review, folder)
     number = len(_annotations(review, DRAW)) + 1
     population = sorted(_verdicts(cases, key), key=lambda each: drawn_order("draw", seed, each))
-    chosen = [
-        each
-        for verdict in (PASS, FAIL)
-        for each in [each for each in population if each["judge"] == verdict][:_PER_VERDICT]
-    ]
+    passed, failed = ([each for each in population if each["judge"] == v] for v in (PASS, FAIL))
+    chosen = passed[:_PER_VERDICT] + failed[:_PER_VERDICT]
     # A second order, or an item's place on the sheet would tell of the rarer verdict.
     chosen.sort(key=lambda each: drawn_order("sheet", seed, each))
     items = [{"item": position, **each} for position, each in enumerate(chosen, 1)]
@@ -147,17 +145,14 @@ def _annotations(review: Review, kind: str) -> list[JsonObject]:
     found = [
         each
         for each in review.ledger.run(review.run)["context"]["annotations"]
-        if each["kind"] == kind and _is_sample(each["content"])
+        if each["kind"] == kind and "draw" in (content := each["content"] or {})
+        if isinstance(content.get("items"), list)
     ]
     if any(each["actor"] != LOCAL for each in found):
         tokens = every("tokens", review.ledger.tokens)
         reviewers = {token["id"] for token in tokens if token["role"] == "reviewer"}
         found = [each for each in found if each["actor"] not in reviewers]
     return [each["content"] for each in found]
-
-
-def _is_sample(content: JsonObject | None) -> bool:
-    return content is not None and "draw" in content and isinstance(content.get("items"), list)
 
 
 def _verdicts(cases: Sequence[StudyCase], key: JsonObject) -> Iterator[JsonObject]:
@@ -204,7 +199,7 @@ def _unusable(path: Path, faults: list[Fault]) -> InvalidInput:
     return InvalidInput("invalid_sheet", f"The audit sheet {path} cannot be used.", faults)
 
 
-def _filled_rows(path: Path) -> list[tuple[str, dict[str, str]]]:
+def _filled_rows(path: Path) -> list[Row]:
     """The rows that have a verdict or a note, each with its place."""
     read = list(read_rows(path, _LAYOUT, None, _encoding(path)))
     if faults := [row for row in read if isinstance(row, Fault)]:
@@ -224,9 +219,7 @@ def _encoding(path: Path) -> str | None:
     return "cp1252"
 
 
-def _matched(
-    path: Path, rows: Sequence[tuple[str, Mapping[str, str]]], draws: Sequence[JsonObject]
-) -> JsonObject:
+def _matched(path: Path, rows: Sequence[Row], draws: Sequence[JsonObject]) -> JsonObject:
     """The rows as items of the latest draw that they fit."""
     tried = [(drawn, list(_items(rows, drawn["items"]))) for drawn in reversed(draws)]
     for drawn, found in tried:
@@ -236,9 +229,7 @@ def _matched(
     raise _unusable(path, [fault for fault in tried[0][1] if isinstance(fault, Fault)])
 
 
-def _items(
-    rows: Sequence[tuple[str, Mapping[str, str]]], drawn: Sequence[JsonObject]
-) -> Iterator[JsonObject | Fault]:
+def _items(rows: Sequence[Row], drawn: Sequence[JsonObject]) -> Iterator[JsonObject | Fault]:
     unused: dict[float | None, JsonObject] = {item["item"]: item for item in drawn}
     for where, cells in rows:
         number = cells.get("item", "")
@@ -262,9 +253,7 @@ def _number(cell: str) -> float | None:
         return None
 
 
-def _changed_column(
-    cells: Mapping[str, str], item: JsonObject, drawn: Sequence[JsonObject]
-) -> str | None:
+def _changed_column(cells: JsonObject, item: JsonObject, drawn: Sequence[JsonObject]) -> str | None:
     """The column, if any, in which a row differs from the item that was drawn.
 
     A spreadsheet rewrites a name such as 1-2 or 007, so only another drawn name counts.

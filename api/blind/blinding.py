@@ -3,7 +3,7 @@
 import json
 import re
 import secrets
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from hashlib import sha256
 
@@ -132,37 +132,40 @@ def blind(materials: Iterable[Material], terms: Terms) -> list[Blinded]:
     return [_blind(material, terms.seed, redactor) for material in materials]
 
 
-def suite_of(cases: Sequence[Blinded], terms: Terms, facts: JsonObject, name: str) -> Suite:
-    """The suite whose cases are the packets. `facts` describe the study in its report.
+def blinded_suite(
+    materials: Sequence[Material], terms: Terms, facts: JsonObject
+) -> tuple[list[Blinded], Suite]:
+    """Blind the cases, and make the suite of their packets. `facts` describe the study.
 
-    A reviewer's token sees the suite's name, version and prompt, so none depends on an arm.
+    A reviewer's token sees the suite's name, version and prompt, so none depends on an arm. All
+    reviews of the same prompts share the name, so that each can list the others.
     """
-    private = {"seed": str(terms.seed), "redacted_names": len(terms.names)}
+    cases = blind(materials, terms)
+    prompts = sorted(material.prompt for material in materials)
     manifest = {
-        "name": name,
+        "name": f"blind-review-{drawn_order(*prompts).hex()[:12]}",
         "version": secrets.token_hex(6),
         "protocol": "review",
         "intake": {"reviewer": terms.reviewer.value},
         "options": {
-            "study": facts | private,
+            "study": facts | {"seed": str(terms.seed), "redacted_names": len(terms.names)},
             "unreviewed": {b.case.id: b.case.as_reference() for b in cases if not b.packet},
         },
     }
-    rows = (
-        (
-            f"case {quoted(each.case.id)}",
-            {"id": each.case.id, "input": each.packet, "reference": each.case.as_reference()},
-        )
+    rows = [
+        {"id": each.case.id, "input": each.packet, "reference": each.case.as_reference()}
         for each in cases
         if each.packet
-    )
-    return build_suite(Definition(manifest, PROMPT), rows)
+    ]
+    placed = ((f"case {quoted(row['id'])}", row) for row in rows)
+    return cases, build_suite(Definition(manifest, PROMPT), placed)
 
 
-def suite_name(materials: Iterable[Material]) -> str:
-    """A name that all reviews of the same prompts share, so that each can list the others."""
-    prompts = sorted(material.prompt for material in materials)
-    return f"blind-review-{drawn_order(*prompts).hex()[:12]}"
+def packet_files(cases: Iterable[Blinded], stem: Callable[[str], str] = str) -> dict[str, bytes]:
+    """Each packet's file, by path. `stem` gives a file's name from its case's id."""
+    return {
+        f"{PACKETS}/{stem(b.case.id)}.md": b.packet["packet"].encode() for b in cases if b.packet
+    }
 
 
 class _Redactor:

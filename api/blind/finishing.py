@@ -1,7 +1,7 @@
 """Finishing a review: recording its outputs, sealing it once all are valid, and reporting."""
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -60,10 +60,10 @@ def finish(review: Review, anchoring: Anchoring, inbox: Inbox | None) -> JsonObj
     The report also has what the stored one cannot know, such as the audit. This can be repeated.
     """
     ledger, run = review.ledger, review.run
-    reads_files = inbox is not None and review.reviewer is Reviewer.TRANSCRIPT
-    if inbox and reads_files:
-        _take_in(review, inbox)
-    _require_complete(review, inbox if reads_files else None)
+    saved = inbox if review.reviewer is Reviewer.TRANSCRIPT else None
+    if saved:
+        _take_in(review, saved)
+    _require_complete(review, saved)
     if inbox:
         audit_sheet.take_in(review, inbox.folder)
     if review.view["state"] == "open":
@@ -80,11 +80,7 @@ def finish(review: Review, anchoring: Anchoring, inbox: Inbox | None) -> JsonObj
 
 def _write_documents(review: Review, report: JsonObject, folder: Path) -> None:
     """Write the two Markdown reports. They are not evidence, so they replace earlier ones."""
-    readings = {
-        packet.case: reading
-        for packet in review.packets()
-        if (reading := review.reading(packet, packet.responses[-1]))
-    }
+    readings = {p.case: reading for p in review.packets() if (reading := review.reading(p))}
     written = {
         documents.ANALYSIS: documents.analysis(report, readings),
         documents.VALIDATION: documents.validation(report, readings),
@@ -115,7 +111,7 @@ def _take_in(review: Review, inbox: Inbox) -> None:
                 continue
             # The ledger ends a trial whose response is too large, which ends the review.
             with suppress(TooLarge):
-                _respond(review, packet.open_trial, offered)
+                review.respond(packet.open_trial, offered)
     if refused:
         raise IntegrityError(
             "output_refused", "An output is refused. A valid one can never be replaced.", refused
@@ -127,8 +123,8 @@ def _require_complete(review: Review, inbox: Inbox | None) -> None:
     wanting = [packet for packet in review.packets() if not packet.is_valid]
     if not wanting:
         return
-    flaws = {packet.case: _flaws(review, packet) for packet in wanting}
-    faults = [fault for p in wanting for fault in _faults(review, p, flaws[p.case], inbox)]
+    flaws = {p.case: reading.flaws if (reading := review.reading(p)) else () for p in wanting}
+    faults = [fault for p in wanting for fault in _faults(p, flaws[p.case], inbox)]
     if failed := [packet for packet in wanting if packet.has_failed]:
         reason = f"The packet {quoted(failed[0].case)} {_fate(review, failed[0])}."
         if review.view["state"] in ("open", "sealed"):
@@ -138,12 +134,6 @@ def _require_complete(review: Review, inbox: Inbox | None) -> None:
     if any(flaw.breaks_integrity for found in flaws.values() for flaw in found):
         raise IntegrityError("reviewer_integrity", f"Integrity failure. {message}", faults)
     raise InvalidInput("outputs_wanting", message, faults)
-
-
-def _respond(review: Review, trial: str, output: Output) -> None:
-    review.ledger.respond(
-        review.run, trial, output.body, attachments=output.attachments, via="import"
-    )
 
 
 def _refuse_replacement(
@@ -156,7 +146,7 @@ def _refuse_replacement(
         review.ledger.stop_import(review.run, [fault], Submission(offered.body, trial))
         return
     with suppress(Refused, TooLarge, InvalidInput):
-        _respond(review, trial, offered)
+        review.respond(trial, offered)
 
 
 def _fate(review: Review, packet: Packet) -> str:
@@ -168,14 +158,7 @@ def _fate(review: Review, packet: Packet) -> str:
     return "can take no output: one was over 1 MiB, or its attempts are spent"
 
 
-def _flaws(review: Review, packet: Packet) -> list[Flaw]:
-    reading = review.reading(packet, packet.responses[-1]) if packet.responses else None
-    return list(reading.flaws) if reading else []
-
-
-def _faults(
-    review: Review, packet: Packet, flaws: list[Flaw], inbox: Inbox | None
-) -> Iterator[Fault]:
+def _faults(packet: Packet, flaws: Sequence[Flaw], inbox: Inbox | None) -> Iterator[Fault]:
     case = f"case {quoted(packet.case)}"
     output = str(inbox.output(packet.case)) if inbox else case
     transcript = str(inbox.transcript(packet.case)) if inbox else case
@@ -187,7 +170,7 @@ def _faults(
         return
     if packet.responses:
         yield Fault(case, "the invalid output is kept; the packet may be reviewed once more")
-    elif review.reviewer is Reviewer.TRANSCRIPT and inbox:
+    elif inbox:
         yield Fault(output, "there is no such file")
     else:
         yield Fault(case, "it has no output")

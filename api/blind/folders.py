@@ -45,15 +45,8 @@ class Site:
     token: str | None = None
 
     @property
-    def has_own_ledger(self) -> bool:
-        return self.ledger is None and self.url is None
-
-    @property
     def ledger_folder(self) -> Path | None:
-        return self.review / OWN_LEDGER if self.has_own_ledger else self.ledger
-
-    def connect(self) -> Connection:
-        return connect(self.ledger_folder, self.url, self.token)
+        return self.review / OWN_LEDGER if self.ledger is None and self.url is None else self.ledger
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,10 +125,8 @@ def export(site: Site, terms: Terms) -> Frozen:
     require_empty(site.review)
     results = read_results(site.results, keep_traces=True)
     blinding.require_no_stop(results.cases)
-    unblinded = materials(results)
-    cases, name = blinding.blind(unblinded, terms), blinding.suite_name(unblinded)
-    suite = blinding.suite_of(cases, terms, results.facts, name)
-    files = {f"{PACKETS}/{b.case.id}.md": b.packet["packet"].encode() for b in cases if b.packet}
+    cases, suite = blinding.blinded_suite(materials(results), terms, results.facts)
+    files = blinding.packet_files(cases)
     files[SEALED_KEY] = _sealed_key(cases, terms.seed)
     others = set(manifest.files_under(site.results, TRANSCRIPTS)) - results.digests.keys()
     frozen = Manifest.of(
@@ -145,7 +136,7 @@ def export(site: Site, terms: Terms) -> Frozen:
     )
     with _ledger_for_export(site) as ledger:
         require_unused(ledger, terms.run)
-        _require_no_closed_review(ledger, name, results.digests[AGGREGATE])
+        _require_no_closed_review(ledger, suite.definition.name, results.digests[AGGREGATE])
         (site.review / "key").mkdir(mode=0o700, parents=True, exist_ok=True)
         write_for_reviewer(site.review, files | {MANIFEST: frozen.content}, terms.reviewer)
         frozen.require_unchanged(site.results, site.review)
@@ -270,15 +261,15 @@ def close(site: Site, kept: Kept, reason: str | None) -> Closed:
 
 
 def _ledger_for_export(site: Site) -> Connection:
-    if not site.has_own_ledger:
-        return site.connect()
+    if site.ledger is not None or site.url is not None:
+        return connect(site.ledger_folder, site.url, site.token)
     (site.review / "key").mkdir(mode=0o700, parents=True)
     return Ledger.create(site.review / OWN_LEDGER)
 
 
 def _ledger_of_export(site: Site) -> Connection:
     try:
-        return site.connect()
+        return connect(site.ledger_folder, site.url, site.token)
     except NotFound:
         raise IntegrityError(
             "no_ledger",

@@ -1,13 +1,13 @@
 """Building a review from two sealed runs of a ledger and a rubric, and finishing it."""
 
 import base64
-import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 
+from evidence_ledger.protocols import registry
 from evidence_ledger.protocols.review.study import ARMS, StudyCase, StudyRun
 from evidence_ledger.protocols.shared.characters import is_blank
 from evidence_ledger.protocols.suite_checks import input_digest
@@ -19,8 +19,9 @@ from evidence_ledger.records.views import RunView, TrialView
 from ..client.connection import require_unused
 from ..files.suite_folder import read_json_file
 from ..files.text_file import Unreadable, file_name, read_lines
+from ..render.wording import as_text
 from . import blinding, finishing, folders, manifest
-from .blinding import PACKETS, Material, Terms
+from .blinding import Material, Terms
 from .finishing import Inbox
 from .recorded import Kept, Review, confirm
 
@@ -62,7 +63,6 @@ def build(
     _require_comparable(list(_differences(*arms)))
     materials = list(_materials(ledger, arms, criteria))
     blinding.require_no_stop(material.case for material in materials)
-    cases = blinding.blind(materials, terms)
     facts = {
         "source": arms[0].view["protocol"],
         "runs": {
@@ -75,16 +75,12 @@ def build(
         },
         "prompts_differ": arms[0].prompt != arms[1].prompt,
     }
-    suite = blinding.suite_of(cases, terms, facts, blinding.suite_name(materials))
+    cases, suite = blinding.blinded_suite(materials, terms, facts)
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
     ledger.plan(ledger.register(suite)["id"], terms.run, terms.label)
     if folder:
-        files = {
-            f"{PACKETS}/{_portable_name(each.case.id)}.md": each.packet["packet"].encode()
-            for each in cases
-            if each.packet
-        }
+        files = blinding.packet_files(cases, _portable_name)
         folders.write_for_reviewer(folder, files, terms.reviewer)
     return folders.summary(ledger, terms, cases)
 
@@ -164,8 +160,8 @@ def _differences(one: _Arm, other: _Arm) -> Iterator[Fault]:
 
 
 def _records(ledger: Connection, arm: _Arm) -> dict[str, JsonObject]:
-    """A decision run's record of each trial, for which a run that is only sealed is scored."""
-    if arm.view["protocol"] != "decision":
+    """Each trial's record, if the protocol has references. A run that is only sealed is scored."""
+    if not registry.require(arm.view["protocol"]).measures_agreement:
         return {}
     if arm.view["state"] == "sealed":
         ledger.score(arm.view["run"], trials=False)
@@ -199,15 +195,9 @@ def _materials(
                 judged = dict.fromkeys(criteria)
                 runs.append(StudyRun(arm.name, number, judged=judged, agrees=agrees))
                 answers[arm.name, number] = base64.b64decode(body).decode()
-        asked = _as_text(arms[0].trials[case][0]["input"])
+        asked = as_text(arms[0].trials[case][0]["input"], indent=2)
         prompt = f"{shared}\n\n{asked}" if shared else asked
         yield Material(StudyCase(case, runs), prompt, criteria, answers)
-
-
-def _as_text(case_input: Json) -> str:
-    if isinstance(case_input, str):
-        return case_input
-    return json.dumps(case_input, ensure_ascii=False, indent=2)
 
 
 def _portable_name(case_id: str) -> str:

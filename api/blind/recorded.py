@@ -144,9 +144,14 @@ class Review:
             parts[role] = content
         return Output(parts.pop("response"), parts)
 
-    def reading(self, packet: Packet, response: Event) -> Reading | None:
-        """The judgments and flaws in a recorded output. None if anything was redacted."""
-        output = self.output(response)
+    def respond(self, trial: str, output: Output) -> None:
+        self.ledger.respond(
+            self.run, trial, output.body, attachments=output.attachments, via="import"
+        )
+
+    def reading(self, packet: Packet) -> Reading | None:
+        """The judgments and flaws in the latest output. None if there is none, or a redaction."""
+        output = self.output(packet.responses[-1]) if packet.responses else None
         if output is None or packet.input is None:
             return None
         return examine(self.reviewer, packet.input, output.body, output.attachments)

@@ -257,13 +257,9 @@ def _is_scored(grader: JsonObject) -> bool:
     return grader.get("scored") is not False
 
 
-def _is_judged(grader: JsonObject) -> bool:
-    return bool(grader.get("judgeVotes"))
-
-
 def _grader_faults(run: _Run) -> Iterator[Fault]:
     graders = run.fields.get("graders")
-    if not (isinstance(graders, list) and all(isinstance(each, dict) for each in graders)):
+    if graders is None or not _objects(graders):
         yield Fault(f"{run.where}.graders", "must be a list of objects")
         return
     if not any(map(_is_scored, graders)):
@@ -283,20 +279,17 @@ def _grader_faults(run: _Run) -> Iterator[Fault]:
 
 
 def _graded(run: _Run) -> StudyRun:
-    graders = {_well_formed(grader["name"]): grader for grader in run.fields["graders"]}
-    passed = {
-        name: grader["passed"] if isinstance(grader.get("passed"), bool) else None
-        for name, grader in graders.items()
-    }
-    judged = {name: passed[name] for name, grader in graders.items() if _is_judged(grader)}
-    scored = [name for name, grader in graders.items() if _is_scored(grader)]
-    return StudyRun(
-        run.arm,
-        run.number,
-        judged=judged,
-        kept={name: bool(passed[name]) for name in scored if name not in judged},
-        unscored=[name for name in judged if name not in scored],
-    )
+    """A run that counts. A grader with votes was judged by a model, and goes to the reviewer."""
+    judged, kept, unscored = {}, {}, []
+    for name, grader in {_well_formed(g["name"]): g for g in run.fields["graders"]}.items():
+        passed = grader.get("passed")
+        if grader.get("judgeVotes"):
+            judged[name] = passed if isinstance(passed, bool) else None
+            if not _is_scored(grader):
+                unscored.append(name)
+        elif _is_scored(grader):
+            kept[name] = passed
+    return StudyRun(run.arm, run.number, judged=judged, kept=kept, unscored=unscored)
 
 
 def _states_another_score(raw: _Run, run: StudyRun) -> bool:
@@ -306,7 +299,7 @@ def _states_another_score(raw: _Run, run: StudyRun) -> bool:
 
 def _final_answers(run: _Run) -> set[str]:
     """The distinct texts that a run's model-judged graders saw. There should be one."""
-    given = (grader.get("evidence") for grader in run.fields["graders"] if _is_judged(grader))
+    given = (each.get("evidence") for each in run.fields["graders"] if each.get("judgeVotes"))
     texts = {_well_formed(text) for text in given if isinstance(text, str)}
     return texts - {""} or texts
 
@@ -355,7 +348,6 @@ def _names_folder(trace: bytes, folder: str) -> bool:
 def _tool_texts(line: str) -> Iterator[str]:
     """Every string in the tool calls and tool results on one line of a trace."""
     try:
-        # Every value of a repeated key is kept, so that none can hide another.
         message = json.loads(line, object_pairs_hook=_with_repeats)
     except (ValueError, RecursionError):
         # A line that was cut off cannot be taken apart, so all of it counts.
@@ -369,6 +361,7 @@ def _tool_texts(line: str) -> Iterator[str]:
 
 
 def _with_repeats(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
+    """An object that keeps every value of a repeated key, so that none can hide another."""
     members: dict[str, Json] = {}
     for position, (key, value) in enumerate(pairs):
         members[f"{key} {position}" if key in members else key] = value

@@ -56,8 +56,7 @@ def read_anchors(paths: Iterable[Path], tsa_cert: Path | None = None) -> list[An
         from .timestamps import read_certificates
 
         trusted = read_certificates(tsa_cert)
-    anchors = []
-    stamped = False
+    anchors, stamped = [], False
     for path in paths:
         anchor = Anchor(str(path), read_note(path))
         if timestamp_path(path).exists():
@@ -93,24 +92,23 @@ def read_receipts(paths: Iterable[Path]) -> Iterator[Row]:
     """Each receipt in the files, with its place. A file may also hold the replies to batches."""
     for path in paths:
         found = None
-        for where, value in _values(path):
-            for found in _receipts(where, value):
-                yield found
+        try:
+            for where, value in _values(path):
+                for found in _receipts(where, value):
+                    yield found
+        except Unreadable as error:
+            message = "The receipts cannot be read."
+            raise InvalidInput("invalid_receipts", message, [error.fault]) from None
         if found is None:
             raise InvalidInput("invalid_receipts", f"{path} holds no receipts.")
 
 
 def _values(path: Path) -> Iterator[Row]:
-    try:
-        for row, line in json_rows.values(file_name(path), read_lines(path)):
-            for each in (
-                _run_together(row.where, line) if isinstance(row, Fault) and line else [row]
-            ):
-                if isinstance(each, Fault):
-                    raise _unreadable(each)
-                yield each
-    except Unreadable as error:
-        raise _unreadable(error.fault) from None
+    for row, line in json_rows.values(file_name(path), read_lines(path)):
+        for each in _run_together(row.where, line) if isinstance(row, Fault) and line else [row]:
+            if isinstance(each, Fault):
+                raise Unreadable(each.where, each.message)
+            yield each
 
 
 def _run_together(where: str, line: str) -> Iterator[Row | Fault]:
@@ -131,13 +129,9 @@ def _receipts(where: str, value: Json) -> Iterator[Row]:
         for number, outcome in enumerate(value["outcomes"], 1):
             yield from _receipts(f"{where}, outcome {number}", outcome)
     elif not isinstance(value, dict):
-        raise _unreadable(Fault(where, "a receipt must be a JSON object"))
+        raise Unreadable(where, "a receipt must be a JSON object")
     elif value.get("outcome") not in ("rejected", "acceptable"):
         receipt = value["receipt"] if isinstance(value.get("receipt"), dict) else value
         if absent := [key for key in _PROOF if key not in receipt]:
-            raise _unreadable(Fault(where, f"this is not a whole receipt: it has no {absent[0]}"))
+            raise Unreadable(where, f"this is not a whole receipt: it has no {absent[0]}")
         yield where, receipt
-
-
-def _unreadable(fault: Fault) -> InvalidInput:
-    return InvalidInput("invalid_receipts", "The receipts cannot be read.", [fault])

@@ -13,16 +13,6 @@ def object_lines(
     tail: Callable[[], Mapping[str, object]] = dict,
 ) -> Iterator[str]:
     """`head`, then `items` under `key`, one to a line, then `tail`. It is all printable ASCII."""
-    for line in _lines(head, key, items, tail):
-        yield line.replace("\x7f", "\\u007f")
-
-
-def _lines(
-    head: Mapping[str, object],
-    key: str,
-    items: Iterable[object],
-    tail: Callable[[], Mapping[str, object]],
-) -> Iterator[str]:
     encoded = map(_COMPACT, items)
     # Fetched before anything is written, so that a refusal leaves no half of a value behind.
     held = next(encoded, None)

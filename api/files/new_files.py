@@ -42,6 +42,17 @@ def write_new(path: Path, content: bytes) -> None:
         file.write(content)
 
 
+def append_lines(file: BinaryIO, lines: bytes) -> None:
+    """Append whole lines, such as receipts, durably to a file that was opened as `a+b`."""
+    if file.seek(0, os.SEEK_END):
+        # A kill may have cut the last line short, and it must not swallow the next.
+        file.seek(-1, os.SEEK_END)
+        lines = lines if file.read(1) == b"\n" else b"\n" + lines
+    file.write(lines)
+    file.flush()
+    os.fsync(file.fileno())
+
+
 @contextmanager
 def new_folder(folder: Path) -> Iterator[Path]:
     """Make a folder that does not exist yet. If the block fails, it is removed again."""

@@ -5,12 +5,11 @@ bytes of format 1 never change.
 """
 
 import errno
-import hashlib
 import os
 import re
 import stat
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from io import BufferedReader
 from pathlib import Path
 
@@ -22,6 +21,7 @@ from evidence_ledger.records.views import RunView, TrialPage
 
 from .long_json import object_lines
 from .response_file import ResponseRow
+from .text_file import Unreadable
 
 PLAN = "plan.json"
 INPUTS = "inputs"
@@ -29,10 +29,6 @@ RESPONSES = "responses"
 
 _OWNER = re.compile(rb'"run": "([\w.-]+)",\s+"plan_hash": "([0-9a-f]{64})"')
 _CHANGED = "this differs from what the plan froze"
-
-
-class _Unfit(Exception):
-    """Why a file of the folder cannot be taken."""
 
 
 def response_name(trial: str) -> str:
@@ -134,33 +130,30 @@ def _responses(folder: Path, trials: list[str]) -> Iterator[ResponseRow | Fault]
         name = response_name(trial)
         if name in names:
             names.remove(name)
-            where = f"{RESPONSES}/{name}"
-            try:
-                yield ResponseRow(where, _response(f"{folder}/{where}"), trial)
-            except _Unfit as unfit:
-                yield Fault(where, str(unfit))
+            yield _response(folder, f"{RESPONSES}/{name}", trial)
     for name in sorted(names):
         message = "this is not <trial>.txt for a trial of the plan; move it out of the folder"
         yield Fault(_shown(RESPONSES, name), message)
 
 
-def _response(path: str) -> bytes:
-    with _plain_file(path) as (file, status):
-        if status.st_nlink > 1:
-            raise _Unfit("this is a hard link; put a copy of the file here")
-        body = file.read(limits.RESPONSE_BYTES + 1)
+def _response(folder: Path, name: str, trial: str) -> ResponseRow | Fault:
+    try:
+        with _plain_file(folder, name) as file:
+            if os.fstat(file.fileno()).st_nlink > 1:
+                return Fault(name, "this is a hard link; put a copy of the file here")
+            body = file.read(limits.RESPONSE_BYTES + 1)
+    except Unreadable as error:
+        return error.fault
     if len(body) > limits.RESPONSE_BYTES:
-        raise _Unfit("this is larger than 1 MiB, the most that a response may have")
-    return body
+        return Fault(name, "this is larger than 1 MiB, the most that a response may have")
+    return ResponseRow(name, body, trial)
 
 
 def _foreign(folder: Path, view: RunView) -> Iterator[Fault]:
     """A fault if `plan.json` says that the folder belongs to another run."""
-    try:
-        with _plain_file(f"{folder}/{PLAN}") as (file, _):
-            owner = _OWNER.search(file.read(1024))
-    except _Unfit:
-        return
+    owner = None
+    with suppress(Unreadable), _plain_file(folder, PLAN) as file:
+        owner = _OWNER.search(file.read(1024))
     if owner and owner[2].decode() != view["plan"]["hash"]:
         run = owner[1].decode()
         whose = f"run {quoted(run)}" + (" of another ledger" if run == view["run"] else "")
@@ -177,10 +170,10 @@ def _unfit_folders(folder: Path) -> Iterator[Fault]:
 
 def _changed(folder: Path, name: str, frozen: bytes) -> Iterator[Fault]:
     try:
-        with _plain_file(f"{folder}/{name}") as (file, _):
+        with _plain_file(folder, name) as file:
             found = file.read(2 * len(frozen) + 1)
-    except _Unfit as unfit:
-        yield Fault(name, str(unfit))
+    except Unreadable as error:
+        yield error.fault
         return
     if found != frozen:
         only_endings = found.replace(b"\r\n", b"\n") == frozen
@@ -188,33 +181,30 @@ def _changed(folder: Path, name: str, frozen: bytes) -> Iterator[Fault]:
 
 
 def _changed_plan(folder: Path, lines: Iterator[bytes]) -> Iterator[Fault]:
-    frozen = hashlib.sha256()
-    for line in lines:
-        frozen.update(line)
     try:
-        with _plain_file(f"{folder}/{PLAN}") as (file, _):
-            if hashlib.file_digest(file, "sha256").digest() != frozen.digest():
-                raise _Unfit(_CHANGED)
-    except _Unfit as unfit:
-        yield Fault(PLAN, str(unfit))
+        with _plain_file(folder, PLAN) as file:
+            if any(file.read(len(line)) != line for line in lines) or file.read(1):
+                yield Fault(PLAN, _CHANGED)
+    except Unreadable as error:
+        yield error.fault
 
 
 @contextmanager
-def _plain_file(path: str) -> Iterator[tuple[BufferedReader, os.stat_result]]:
-    """Open a regular file, or raise `_Unfit`. It follows no link, and waits on no pipe."""
+def _plain_file(folder: Path, name: str) -> Iterator[BufferedReader]:
+    """Open a regular file, or raise `Unreadable`. It follows no link, and waits on no pipe."""
     try:
-        with open(path, "rb", opener=_without_following) as file:
-            status = os.fstat(file.fileno())
-            if not stat.S_ISREG(status.st_mode):
-                raise _Unfit("this is not a plain file")
-            yield file, status
+        with open(f"{folder}/{name}", "rb", opener=_without_following) as file:
+            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                raise Unreadable(name, "this is not a plain file")
+            yield file
     except OSError as error:
         known = {
             errno.ENOENT: "this file is absent",
             errno.ELOOP: "this is a link; put the file itself here",
             errno.EISDIR: "this is a folder, not a plain file",
         }
-        raise _Unfit(known.get(error.errno or 0, f"cannot be read ({error.strerror})")) from None
+        why = known.get(error.errno or 0, f"cannot be read ({error.strerror})")
+        raise Unreadable(name, why) from None
 
 
 def _without_following(path: str, flags: int) -> int:

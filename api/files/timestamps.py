@@ -2,8 +2,7 @@
 
 import hashlib
 import secrets
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -72,7 +71,7 @@ def check(
     An error's message is a clause, for the caller to put in a sentence.
     """
     tsp = _tsp()
-    with _parsing():
+    try:
         response = tsp.TimeStampResp.load(reply, strict=True)
         _require_granted(tsp, response)
         signed = response["time_stamp_token"]["content"]
@@ -100,6 +99,10 @@ def check(
         if trusted is not None:
             _require_chain(signer, carried, trusted, time)
         return time
+    except exceptions.UnsupportedAlgorithm:
+        raise Unsupported("unknown_algorithm", "it uses an unknown algorithm") from None
+    except _MALFORMED:
+        raise _false("it is not an RFC 3161 reply") from None
 
 
 def _tsp() -> Any:
@@ -143,16 +146,6 @@ def _unanswered(why: str) -> Unavailable:
 
 def _false(why: str) -> IntegrityError:
     return IntegrityError("bad_timestamp", why)
-
-
-@contextmanager
-def _parsing() -> Iterator[None]:
-    try:
-        yield
-    except exceptions.UnsupportedAlgorithm:
-        raise Unsupported("unknown_algorithm", "it uses an unknown algorithm") from None
-    except _MALFORMED:
-        raise _false("it is not an RFC 3161 reply") from None
 
 
 def _require_granted(tsp: Any, response: Any) -> None:

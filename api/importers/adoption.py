@@ -19,7 +19,7 @@ from ..files.text_file import decode, other_format
 from . import graded_runs, inspect_log, lm_eval, promptfoo
 from .graded_runs import Plan
 from .harness_log import Choices, Failure, Log
-from .log_files import Archive, Node, Original, bad_log, listed, parse
+from .log_files import Archive, Node, Original, bad_log, has_keys, listed, parse
 from .response_check import chunked
 from .response_import import blob_content
 
@@ -103,7 +103,7 @@ def adopt(ledger: Connection, adoption: Adoption, tell: Callable[[str], None]) -
             tell(f"Recording {view['planned_trials']:,} trials…")
         if not any(each["kind"] == RESULT for each in view["context"]["annotations"]):
             ledger.annotate(run, RESULT, adoption.result)
-        for batch in chunked(_record_failures(ledger, adoption), _size, _BATCH_LINES, _BATCH_BYTES):
+        for batch in chunked(_record_failures(ledger, adoption), _BATCH_LINES, _BATCH_BYTES):
             ledger.respond_many(run, batch, atomic=True, receipts=False, via="import")
         view = ledger.seal(run)
     if view["state"] == "sealed":
@@ -114,7 +114,7 @@ def _read(original: Original, choices: Choices) -> Log:
     name, content = original.name, original.content
     if content.startswith(b"PK"):
         archive = Archive(original)
-        if not inspect_log.is_archive(archive):
+        if archive.names.keys().isdisjoint(inspect_log.HEADERS):
             raise _unknown(name, "It is a zip archive without Inspect's header.")
         return inspect_log.from_archive(original, archive, choices)
     if what := other_format(content):
@@ -128,24 +128,23 @@ def _read(original: Original, choices: Choices) -> Log:
     rows: Iterator[Node]
     if first is None:
         document = parse(name, text)
-        first = document[0] if isinstance(document, list) and document else document
-        is_array = isinstance(document, list)
-        items = enumerate(document if is_array else [document], 1)
-        rows = (Node(f"{name}, item {n}", item) for n, item in items)
+        items = document if isinstance(document, list) else [document]
+        first = next(iter(items), None)
+        rows = (Node(f"{name}, item {n}", item) for n, item in enumerate(items, 1))
     else:
         document, rows = None, original.lines()
 
-    if lm_eval.is_row(first):
+    if has_keys(first, "doc_id", "resps"):
         return lm_eval.from_samples(original, rows, choices)
-    if promptfoo.is_row(first):
+    if has_keys(first, "testIdx", "promptIdx"):
         return promptfoo.from_rows(original, Node(name, {}), rows, choices)
-    if inspect_log.is_header(document):
+    if has_keys(document, "eval", "version"):
         return inspect_log.from_json(original, Node(name, document), choices)
-    if lm_eval.is_results(document):
+    if has_keys(document, *lm_eval.RESULTS_KEYS):
         return lm_eval.from_results(original, Node(name, document), choices)
-    if promptfoo.is_output(document):
+    if has_keys(document, "results") and has_keys(document["results"], "version", "results"):
         return promptfoo.from_output(original, Node(name, document), choices)
-    if isinstance(first, dict) and first.keys() & {"custom_id", "trial", "case"}:
+    if any(has_keys(first, key) for key in ("custom_id", "trial", "case")):
         raise _unknown(name, "For responses or a provider's batch results, use import.")
     raise _unknown(name)
 
@@ -202,10 +201,6 @@ def _record_failures(ledger: Connection, adoption: Adoption) -> Iterator[Submiss
             graded_runs.record_failure(ledger, run, trial, failure, attempt)
         if isinstance(last, Submission):
             yield last
-
-
-def _size(submission: Submission) -> int:
-    return len(submission.body) + sum(map(len, submission.attachments.values()))
 
 
 def _require_same(ledger: Connection, view: RunView, adoption: Adoption) -> None:

@@ -19,8 +19,9 @@ from .log_files import Archive, Node, Original, bad_log, label, require_plannabl
 
 HARNESS = "inspect"
 
-_HEADER = "header.json"
-_START = "_journal/start.json"
+HEADERS = ("header.json", "_journal/start.json")
+"""The header of an `.eval` log when it has ended, and when it has only started."""
+
 _LATEST_VERSION = 2
 # Collectors see settings, and the rest of Inspect's may hold prompts or request headers.
 _SETTINGS = ("max_tokens", "seed", "temperature", "top_k", "top_p")
@@ -36,14 +37,6 @@ _ODDITIES = {
 }
 
 
-def is_header(document: Json) -> bool:
-    return isinstance(document, dict) and "eval" in document and "version" in document
-
-
-def is_archive(archive: Archive) -> bool:
-    return _HEADER in archive.names or _START in archive.names
-
-
 def from_json(original: Original, header: Node, choices: Choices) -> Log:
     """Read a `.json` log."""
     return _read(original, header, header.children("samples"), choices, Counter())
@@ -51,7 +44,7 @@ def from_json(original: Original, header: Node, choices: Choices) -> Log:
 
 def from_archive(original: Original, archive: Archive, choices: Choices) -> Log:
     """Read an `.eval` log. One that was cut off has only the header that it started with."""
-    header = archive.document(_HEADER if _HEADER in archive.names else _START)
+    header = archive.document(next(name for name in HEADERS if name in archive.names))
     header.value.setdefault("status", "started")
     members = [n for n in archive.names if n.startswith("samples/") and n.endswith(".json")]
     if any(name.endswith("/sample.json") for name in members):

@@ -12,9 +12,20 @@ from evidence_ledger.records.strict_json import Json
 
 from . import harness_log
 from .harness_log import SOURCE, Choices, Design, Log, PlannedCase, Result, Sample
-from .log_files import Node, Original, as_text, bad_log, label, listed, parse, require_plannable
+from .log_files import (
+    Node,
+    Original,
+    as_text,
+    bad_log,
+    has_keys,
+    label,
+    listed,
+    parse,
+    require_plannable,
+)
 
 HARNESS = "lm-eval"
+RESULTS_KEYS = ("results", "configs")
 
 _RESULTS = "results"
 _STAMP = r"\d{4}-\d\d-\d\dT\d\d[-:]\d\d[-:]\d\d(?:\.\d+)?"
@@ -35,14 +46,6 @@ class _Row:
     sample: Sample
 
 
-def is_row(document: Json) -> bool:
-    return isinstance(document, dict) and {"doc_id", "resps"} <= document.keys()
-
-
-def is_results(document: Json) -> bool:
-    return isinstance(document, dict) and {"results", "configs"} <= document.keys()
-
-
 def from_samples(original: Original, rows: Iterable[Node], choices: Choices) -> Log:
     """Read one task's samples file, with its results file if that is named or lies beside it."""
     named = _SAMPLES_NAME.fullmatch(original.path.name)
@@ -60,7 +63,7 @@ def from_samples(original: Original, rows: Iterable[Node], choices: Choices) -> 
         return _log(task, {task: rows}, Node(original.name, {}), files, choices)
     kept = Original.read(path, original)
     document = parse(kept.name, kept.text())
-    if not is_results(document):
+    if not has_keys(document, *RESULTS_KEYS):
         raise bad_log(kept.name, "this is not a results file of lm-evaluation-harness")
     results = Node(kept.name, document)
     task = _chosen(task, list(results.child("configs").value), results)
@@ -130,7 +133,8 @@ def _log(
     files: Mapping[str, Sequence[Original]],
     choices: Choices,
 ) -> Log:
-    rows = {task: list(_rows(nodes[task] or (), _filters(task, results))) for task in nodes}
+    configs = results.child("configs")
+    rows = {task: list(_rows(nodes[task] or (), configs.child(task))) for task in nodes}
     counts = {task: _planned(task, own, results) for task, own in rows.items()}
     require_plannable(results.where, sum(counts.values()))
 
@@ -153,8 +157,9 @@ def _log(
         samples += [replace(s, case=label(prefix + s.case)) for s in _under(score, own)]
 
     notes = list(_notes(nodes, results))
+    model = results.text("model_name") or results.child("config").text("model") or "unknown"
     return Log(
-        Design(HARNESS, label(chosen), _model(results), cases),
+        Design(HARNESS, label(chosen), label(model), cases),
         samples,
         score,
         Result(results.text("lm_eval_version"), None, score, figures, names, notes),
@@ -163,16 +168,12 @@ def _log(
     )
 
 
-def _filters(task: str, results: Node) -> list[str]:
-    filters = results.child("configs").child(task).children("filter_list")
-    return [each.text("name") for each in filters] or ["none"]
-
-
-def _rows(nodes: Iterable[Node], filters: Sequence[str]) -> Iterator[_Row]:
+def _rows(nodes: Iterable[Node], config: Node) -> Iterator[_Row]:
     """The rows of a samples file.
 
     Older versions name neither a row's filter nor its metrics, and write the filters in turn.
     """
+    filters = [each.text("name") for each in config.children("filter_list")] or ["none"]
     times_seen: Counter[str] = Counter()
     places: dict[tuple[str, str], str] = {}
     for node in nodes:
@@ -247,11 +248,6 @@ def _better_when_lower(tasks: Iterable[str], results: Node, names: Sequence[str]
         if higher is False
     }
     return {name for name in names if name.partition(",")[0] in metrics}
-
-
-def _model(results: Node) -> str:
-    config = results.child("config")
-    return label(results.text("model_name") or config.text("model") or "unknown")
 
 
 def _notes(nodes: Mapping[str, object], results: Node) -> Iterator[str]:

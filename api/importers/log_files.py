@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
+from statistics import mode
 from typing import Any
 
 from evidence_ledger.protocols.shared.suite_values import kind
@@ -28,7 +29,6 @@ UNPACKED_BYTES = 8192 * limits.MIB
 RATIO = 500
 ANY_RATIO_BYTES = 32 * limits.MIB
 
-_EXAMPLES: dict[type, Json] = {dict: {}, list: [], str: "", bool: False}
 _LISTED = 20
 _ZSTANDARD = 93
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, _ZSTANDARD)
@@ -111,8 +111,15 @@ def _decoded(where: str, content: bytes) -> str:
 
 def parse(where: str, text: str) -> Json:
     """A log's JSON. Unlike a suite it may hold NaN and half surrogate pairs, as harnesses write."""
+
+    def members(pairs: list[tuple[str, Json]]) -> JsonObject:
+        if len(found := dict(pairs)) < len(pairs):
+            repeated = mode(key for key, _ in pairs)
+            raise bad_log(where, f"the key {quoted(repeated)} is repeated in one object")
+        return found
+
     try:
-        return json.loads(text, object_pairs_hook=_members)
+        return json.loads(text, object_pairs_hook=members)
     except json.JSONDecodeError as error:
         place = f"{where}, line {error.lineno}" if "\n" in text else where
         at_end = not text[error.pos :].strip(BLANK) or error.msg.startswith("Unterminated")
@@ -120,10 +127,13 @@ def parse(where: str, text: str) -> Json:
         raise bad_log(place, reason + "; it seems to be cut off" * at_end) from None
     except RecursionError:
         raise bad_log(where, "the JSON is nested too deeply") from None
-    except _RepeatedKey as error:
-        raise bad_log(where, f"the key {quoted(error)} is repeated in one object") from None
     except ValueError:
         raise bad_log(where, "a number is too long") from None
+
+
+def has_keys(value: Json, *keys: str) -> bool:
+    """Whether the value is an object with all of these keys."""
+    return isinstance(value, dict) and all(key in value for key in keys)
 
 
 class Node:
@@ -168,7 +178,7 @@ class Node:
     def _typed(self, key: str, wanted: type) -> Any:
         value = self.get(key)
         if value is not None and not isinstance(value, wanted):
-            raise bad_log(self.where, f"{key} must be {kind(_EXAMPLES[wanted])}, not {kind(value)}")
+            raise bad_log(self.where, f"{key} must be {kind(wanted())}, not {kind(value)}")
         return value
 
 
@@ -249,14 +259,3 @@ class Archive:
                 return stream.read(info.file_size + 1)
             except zstandard.ZstdError:
                 return None
-
-
-class _RepeatedKey(Exception):
-    pass
-
-
-def _members(pairs: list[tuple[str, Json]]) -> JsonObject:
-    members = dict(pairs)
-    if len(members) < len(pairs):
-        raise _RepeatedKey(Counter(key for key, _ in pairs).most_common(1)[0][0])
-    return members

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
+from statistics import multimode
 
 from evidence_ledger.records.errors import InvalidInput, quoted
 from evidence_ledger.records.runs import Cause
@@ -43,17 +44,6 @@ class _Test:
     name: str
     indexes: Sequence[int]
     """The `testIdx` of each repeat that has a row."""
-    restricted: bool = False
-    """Whether it names the prompts or providers that it is for."""
-
-
-def is_row(document: Json) -> bool:
-    return isinstance(document, dict) and {"testIdx", "promptIdx"} <= document.keys()
-
-
-def is_output(document: Json) -> bool:
-    results = document.get("results") if isinstance(document, dict) else None
-    return isinstance(results, dict) and {"version", "results"} <= results.keys()
 
 
 def from_output(original: Original, output: Node, choices: Choices) -> Log:
@@ -81,9 +71,11 @@ def from_rows(original: Original, output: Node, rows: Iterable[Node], choices: C
 
     cases, samples = [], []
     for test in planned:
+        first = tests[test.indexes[0]].value if test.indexes else {}
+        is_for_some = first.get("providers") is not None or first.get("prompts") is not None
         for number, column in taken.items():
             found = {n: r for n, i in enumerate(test.indexes, 1) if (r := cells.get((i, number)))}
-            if test.restricted and not found:
+            if is_for_some and not found:
                 continue
             asked = next((row.child("prompt").get("raw") for row in found.values()), None)
             if len(taken) == 1:
@@ -226,7 +218,9 @@ def _planned_tests(
     given = config.get("tests") if isinstance(config.get("tests"), list) else []
     inline = [Node(config.where, each) for each in given if isinstance(each, dict)]
     copies, unseen = _match([cases[group[0]] for group in groups], inline)
-    repeats = repeats or _commonest([-(-len(g) // n) for g, n in zip(groups, copies, strict=True)])
+    shown = (-(-len(group) // n) for group, n in zip(groups, copies, strict=True))
+    # A tie goes to the larger, since absent rows are likelier than copied tests.
+    repeats = repeats or max(multimode(shown), default=1)
 
     seen = sorted(g[start : start + repeats] for g in groups for start in range(0, len(g), repeats))
     slots = max(at_least, max(cases, default=-1) + 1)
@@ -241,10 +235,7 @@ def _planned_tests(
     free = (position for position in count() if position not in found)
     descriptions.update(zip(free, (each.text("description") for each in unseen), strict=False))
     names = _names([descriptions.get(position, "") for position in range(total)])
-    return [
-        _Test(name, found.get(n, ()), n in found and _is_restricted(cases[found[n][0]]))
-        for n, name in enumerate(names)
-    ], repeats
+    return [_Test(name, found.get(n, ())) for n, name in enumerate(names)], repeats
 
 
 def _match(seen: Sequence[Node], inline: Sequence[Node]) -> tuple[list[int], list[Node]]:
@@ -285,15 +276,6 @@ def _signature(test: Node, names: Sequence[str]) -> str:
     return json.dumps([test.get("description"), *map(variables.get, names)], sort_keys=True)
 
 
-def _commonest(counts: Sequence[int]) -> int:
-    """The most common count.
-
-    A tie goes to the larger, since absent rows are likelier than copied tests.
-    """
-    tally = Counter(counts)
-    return max(tally, key=lambda each: (tally[each], each), default=1)
-
-
 def _names(descriptions: Sequence[str]) -> list[str]:
     """Each test's name: its description if no other has it, and otherwise its position."""
     numbered = [f"test-{position}" for position in range(1, len(descriptions) + 1)]
@@ -302,7 +284,3 @@ def _names(descriptions: Sequence[str]) -> list[str]:
         label(description) if description.strip() and used[description] == 1 else number
         for description, number in zip(descriptions, numbered, strict=True)
     ]
-
-
-def _is_restricted(test: Node) -> bool:
-    return test.get("providers") is not None or test.get("prompts") is not None

@@ -5,7 +5,7 @@ What is recorded is then what was checked, even if its file changes meanwhile or
 
 import pickle
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import IO, Generic, TypeVar
 
@@ -16,6 +16,7 @@ from evidence_ledger.records.runs import FREE_CAUSES, Reason, Submission
 from evidence_ledger.records.views import LineOutcome, RunView
 
 from ..files.response_file import FailedRow, ResponseRow
+from ..render.wording import counted
 
 CHUNK_ROWS = 5_000
 _CHUNK_BYTES = 16 * limits.MIB
@@ -24,7 +25,7 @@ _LISTED_ALIKE = 10
 
 Row = ResponseRow | FailedRow
 Kind = TypeVar("Kind", ResponseRow, FailedRow)
-Item = TypeVar("Item")
+Item = TypeVar("Item", bound=Row | Submission)
 
 
 class Waiting(Generic[Kind]):
@@ -62,7 +63,7 @@ class _Faults:
 
     def __str__(self) -> str:
         some = f" (here are {len(self.listed)})" if len(self.listed) < self.count else ""
-        return f"{self.count:,} fault{'s' * (self.count > 1)}{some}"
+        return counted(self.count, "fault") + some
 
 
 class Check:
@@ -89,7 +90,7 @@ class Check:
 
         With `faults_stop`, the source's own faults are refusals, which the ledger keeps.
         """
-        for chunk in chunked(self._sendable(rows, faults_stop), _size, CHUNK_ROWS, _CHUNK_BYTES):
+        for chunk in chunked(self._sendable(rows, faults_stop), CHUNK_ROWS, _CHUNK_BYTES):
             # Apart, since the ledger would take a failure and a response for two responses.
             responses = self._admitted([row for row in chunk if isinstance(row, ResponseRow)])
             failures = self._admitted([row for row in chunk if isinstance(row, FailedRow)])
@@ -177,15 +178,13 @@ def submission(row: Row) -> Submission:
     return Submission(row.body, row.trial, row.case, row.repetition, row.attempt, row.attachments)
 
 
-def chunked(
-    items: Iterable[Item], size: Callable[[Item], int], most_items: int, most_bytes: int
-) -> Iterator[list[Item]]:
+def chunked(items: Iterable[Item], most_items: int, most_bytes: int) -> Iterator[list[Item]]:
     """The items in lists. A list ends with the item that takes it to either limit."""
     chunk: list[Item] = []
     total = 0
     for item in items:
         chunk.append(item)
-        total += size(item)
+        total += _size(item)
         if len(chunk) == most_items or total >= most_bytes:
             yield chunk
             chunk, total = [], 0
@@ -205,7 +204,7 @@ def _excess(row: Row) -> str | None:
     return None
 
 
-def _size(row: Row) -> int:
+def _size(row: Row | Submission) -> int:
     if isinstance(row, FailedRow):
         return len(row.detail)
     return len(row.body) + sum(map(len, row.attachments.values()))

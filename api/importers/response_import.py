@@ -1,7 +1,6 @@
 """Importing responses from folders and files: all are checked, then recorded in atomic chunks."""
 
 import json
-import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
@@ -9,7 +8,6 @@ from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import BinaryIO
 
 from evidence_ledger.chain.blobs import SALT_BYTES
 from evidence_ledger.records import limits
@@ -28,6 +26,7 @@ from evidence_ledger.records.runs import Via
 from evidence_ledger.records.views import LineOutcome
 
 from ..files import run_folder
+from ..files.new_files import append_lines
 from ..files.response_file import FailedRow, ResponseRow
 from .response_check import Check, Row, Waiting, submission
 
@@ -53,8 +52,6 @@ class Request:
 class Imported:
     """Counts of what an import has done so far."""
 
-    recorded: int = 0
-    """New responses, each either `valid` or `invalid`."""
     valid: int = 0
     invalid: int = 0
     duplicates: int = 0
@@ -64,6 +61,11 @@ class Imported:
     failures_passed_over: int = 0
     """Failed attempts for trials that were already over."""
     failures_refused: list[Fault] = field(default_factory=list)
+
+    @property
+    def recorded(self) -> int:
+        """New responses."""
+        return self.valid + self.invalid
 
 
 def run_import(
@@ -88,9 +90,13 @@ def run_import(
         _record_failures(ledger, request.run, failures, done)
         for chunk in responses:
             outcomes = _record(ledger, request, chunk)
-            _count(outcomes, done)
+            new = Counter(each["status"] for each in outcomes if each["outcome"] == "recorded")
+            done.valid += new["valid"]
+            done.invalid += new["invalid"]
+            done.duplicates += len(outcomes) - new.total()
             if receipts:
-                _append(receipts, outcomes)
+                lines = (json.dumps(each["receipt"]) + "\n" for each in outcomes)
+                append_lines(receipts, "".join(lines).encode())
             progress("Recorded", done.recorded + done.duplicates)
 
 
@@ -209,23 +215,3 @@ def _record(ledger: Connection, request: Request, chunk: list[ResponseRow]) -> l
             "The run changed after these rows were checked, and it refuses them now.",
             [Fault(places[fault.where], fault.message) for fault in faults[:10]],
         ) from None
-
-
-def _count(outcomes: list[LineOutcome], done: Imported) -> None:
-    statuses = [outcome["status"] for outcome in outcomes if outcome["outcome"] == "recorded"]
-    done.recorded += len(statuses)
-    done.valid += statuses.count("valid")
-    done.invalid += statuses.count("invalid")
-    done.duplicates += len(outcomes) - len(statuses)
-
-
-def _append(file: BinaryIO, outcomes: list[LineOutcome]) -> None:
-    """Append the receipts to a file, durably."""
-    lines = "".join(json.dumps(outcome["receipt"]) + "\n" for outcome in outcomes)
-    if file.seek(0, os.SEEK_END):
-        # A kill may have cut the last line short, and it must not swallow the next.
-        file.seek(-1, os.SEEK_END)
-        lines = lines if file.read(1) == b"\n" else "\n" + lines
-    file.write(lines.encode())
-    file.flush()
-    os.fsync(file.fileno())

@@ -126,7 +126,7 @@ class Judgment:
     def verdict(self) -> str:
         """PASS exactly when every applying requirement has a quote, and no prohibition has."""
         met = all(each.quote is not None for each in self.required if each.applies)
-        return PASS if met and all(quote is None for quote in self.prohibited) else FAIL
+        return verdict_of(met and all(quote is None for quote in self.prohibited))
 
     @property
     def quotes(self) -> list[str]:
@@ -217,7 +217,10 @@ class _Reader:
         if "verdict" in given:
             yield from self._judgment(fields)
         elif "done" in given and fields["done"] is True:
-            yield from self._end(fields.get("judgments"))
+            self._done, stated = True, fields.get("judgments")
+            if type(stated) not in (int, float) or stated != self._count:
+                message = f"judgments must be {self._count}, the number of them above"
+                yield Flaw("wrong_count", message)
         elif "problem" in given:
             self.problems.append(fields["problem"])
         elif "answer" in given:
@@ -233,11 +236,6 @@ class _Reader:
                     yield Flaw("absent_judgment", "there is no judgment", None, answer, criterion)
         if not self._done:
             yield Flaw("no_done", 'the last line must be {"done": true, "judgments": N}')
-
-    def _end(self, stated: Json) -> Iterator[Flaw]:
-        self._done = True
-        if type(stated) not in (int, float) or stated != self._count:
-            yield Flaw("wrong_count", f"judgments must be {self._count}, the number of them above")
 
     def _judgment(self, fields: JsonObject) -> Iterator[Flaw]:
         self._count += 1

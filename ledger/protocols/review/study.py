@@ -19,8 +19,6 @@ from ..contract import Keys
 from ..shared.shares import rounded
 
 ARMS = ("with", "without")
-
-
 DRAWS = 10_000
 CONFIDENCE_PERCENT = 90
 
