@@ -10,7 +10,8 @@ from datetime import datetime
 from functools import lru_cache
 from typing import NamedTuple
 
-from .. import schemas
+from evidence_ledger import schemas
+
 from ..chain import blobs as chain_blobs
 from ..chain.blobs import SALT_BYTES, Blobs
 from ..chain.canonical import canonical

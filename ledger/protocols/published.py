@@ -8,7 +8,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from .. import schemas
+from evidence_ledger import schemas
+
 from ..records.errors import NotFound, quoted
 from ..records.reports import TrialRecord
 from ..records.strict_json import JsonObject

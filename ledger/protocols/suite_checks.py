@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from .. import schemas
+from evidence_ledger import schemas
+
 from ..chain.canonical import canonical
 from ..records import limits, strict_json
 from ..records.errors import Fault, InvalidInput, quoted

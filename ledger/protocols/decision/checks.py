@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 
-from ... import schemas
+from evidence_ledger import schemas
+
 from ...records import limits
 from ...records.errors import Fault, quoted
 from ...records.strict_json import Json, JsonObject

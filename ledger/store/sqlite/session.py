@@ -7,7 +7,8 @@ from functools import cache, partial
 from itertools import zip_longest
 from typing import TYPE_CHECKING
 
-from ... import migrations
+from evidence_ledger import migrations
+
 from ...records.errors import quoted
 from ...runs.state import State
 from .stored_log import SqliteLog
