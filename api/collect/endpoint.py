@@ -12,7 +12,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
 from email.utils import parsedate_to_datetime
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 from urllib.parse import unquote, urlsplit
 
 import requests
@@ -33,12 +33,6 @@ _PROBE_SECONDS = 10
 _CONNECTIONS = 256
 # Anthropic's API has no default. A run may be resumed under this one, so it never changes.
 _ANTHROPIC_MAX_TOKENS = 4096
-
-
-class _Answer(NamedTuple):
-    status: int
-    headers: Mapping[str, str]
-    content: bytes
 
 
 class Endpoint(Provider):
@@ -91,10 +85,8 @@ class Endpoint(Provider):
 
     def send(self, request: JsonObject, timeout: float) -> Reply:
         try:
-            answer = _within(timeout, lambda: self._exchange(request, timeout))
-            if not 200 <= answer.status < 300:
-                raise self._refusal(answer)
-            reply = vendor_replies.read(answer.content, type(self).reader)
+            content = _within(timeout, lambda: self._exchange(request, timeout))
+            reply = vendor_replies.read(content, type(self).reader)
         except TimeoutError:
             raise Failure(Cause.TIMEOUT, f"No whole reply within {timeout:.3g} s.") from None
         except Failure as failure:
@@ -102,7 +94,7 @@ class Endpoint(Provider):
             failure.detail = secrecy.scrubbed(detail, self._secrets).decode()
             failure.args = (failure.detail,)
             raise
-        return replace(reply, whole=secrecy.scrubbed(answer.content, self._secrets))
+        return replace(reply, whole=secrecy.scrubbed(content, self._secrets))
 
     def close(self) -> None:
         self._session.close()
@@ -110,7 +102,8 @@ class Endpoint(Provider):
     def client(self) -> str:
         return versions("evidence-ledger", "requests")
 
-    def _exchange(self, request: JsonObject, timeout: float) -> _Answer:
+    def _exchange(self, request: JsonObject, timeout: float) -> bytes:
+        """The body of a successful reply. Any other outcome is raised."""
         deadline, content, reply = time.monotonic() + timeout, bytearray(), None
         headers = {"Content-Type": "application/json", "User-Agent": versions("evidence-ledger")}
         try:
@@ -140,7 +133,9 @@ class Endpoint(Provider):
             if reply.ok:
                 detail = f"The reply broke off: {content[:_DETAIL_BYTES].decode(errors='replace')}"
                 raise Failure(Cause.CAPTURE_FAILURE, detail, transient=True) from None
-        return _Answer(reply.status_code, reply.headers, bytes(content))
+        if not 200 <= reply.status_code < 300:
+            raise self._refusal(reply, bytes(content))
+        return bytes(content)
 
     def _authorize(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
         """Add the credentials. As `auth`, this also keeps requests from using ~/.netrc."""
@@ -161,10 +156,10 @@ class Endpoint(Provider):
         reason = getattr(error, "strerror", None) or type(error).__name__
         return Failure(Cause.PROVIDER_ERROR, f"No reply from {self.url}: {reason}.", transient=True)
 
-    def _refusal(self, answer: _Answer) -> Failure:
+    def _refusal(self, reply: requests.Response, content: bytes) -> Failure:
         """The failure that an HTTP status other than success stands for."""
-        status, wait = answer.status, _retry_after(answer.headers)
-        body = answer.content[:_DETAIL_BYTES].decode(errors="replace").strip()
+        status, wait = reply.status_code, _retry_after(reply.headers)
+        body = content[:_DETAIL_BYTES].decode(errors="replace").strip()
 
         def detail(advice: str = "") -> str:
             return f"HTTP {status} from {self.url}{advice}: {body or 'no reason given'}"
@@ -236,9 +231,9 @@ class AnthropicMessages(Endpoint):
         return base_url.removesuffix(path) + path
 
 
-def _within(timeout: float, exchange: Callable[[], _Answer]) -> _Answer:
+def _within(timeout: float, exchange: Callable[[], bytes]) -> bytes:
     """Run an exchange with a limit on its whole time. A socket's limit is for each read."""
-    future: Future[_Answer] = Future()
+    future: Future[bytes] = Future()
 
     def work() -> None:
         try:

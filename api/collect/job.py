@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import ParamSpec, TypeVar
 
 from evidence_ledger.records import limits
 from evidence_ledger.records.errors import InvalidInput, NotFound, Refused, TooLarge, Unavailable
@@ -22,6 +22,7 @@ from .pacing import Health, back_off
 from .provider import Failure
 from .spool import Spool
 
+P = ParamSpec("P")
 T = TypeVar("T")
 _TAKEN = ("trial_claimed", "trial_answered", "trial_ended", "attempts_exhausted")
 _PAGE = 200
@@ -95,7 +96,7 @@ class Courier:
         attachments = _fitting(submission.attachments)
         respond = partial(self.ledger.respond, self.run, trial, submission.body, via=self.via.value)
         try:
-            receipt = self._ask(partial(respond, attempt=attempt, attachments=attachments))
+            receipt = self._ask(respond, attempt=attempt, attachments=attachments)
         except (InvalidInput, NotFound, Refused, TooLarge) as refusal:
             too_large = len(submission.body) > limits.RESPONSE_BYTES
             self.refused += not too_large
@@ -126,18 +127,17 @@ class Courier:
         fail = partial(self.ledger.fail_attempt, self.run, trial, str(failure.cause))
         # It is refused if the claim has lapsed and the trial has moved on without it.
         with suppress(Refused):
-            ended = self._ask(partial(fail, attempt=attempt, detail=detail or None))
-            left = ended["attempts_left"]
+            left = self._ask(fail, attempt=attempt, detail=detail or None)["attempts_left"]
             self.missing += not left
         self.claims.discard(trial)
         return left
 
-    def _ask(self, question: Callable[[], T]) -> T:
+    def _ask(self, question: Callable[P, T], *arguments: P.args, **options: P.kwargs) -> T:
         """Call the ledger, and again for as long as it is unavailable."""
         deadline, tries = time.monotonic() + self.wait, 0
         while True:
             try:
-                return question()
+                return question(*arguments, **options)
             except Unavailable as error:
                 if time.monotonic() >= deadline or self.is_interrupted():
                     raise
@@ -182,15 +182,10 @@ class Job(Courier):
 
     def trials(self, state: str) -> Iterator[TrialView]:
         """The run's trials in a state, in the plan's order."""
-
-        def page(**options: str) -> object:
-            trials = partial(self.ledger.trials, self.run, state=state, limit=_PAGE, **options)
-            return self._ask(trials)
-
-        return every("trials", page)
+        return every("trials", self._ask, self.ledger.trials, self.run, state=state, limit=_PAGE)
 
     def count(self) -> None:
-        self.view = self._ask(partial(self.ledger.run, self.run))
+        self.view = self._ask(self.ledger.run, self.run)
 
     def take_stock(self) -> None:
         """Bring `view`, `missing` and `finished` up to date."""
@@ -208,7 +203,7 @@ class Job(Courier):
         for worker in [self.worker] if self.worker else workers:
             self.claims.add(name)
             try:
-                return self._ask(partial(self._start, name, worker, resume))
+                return self._ask(self._start, name, worker, resume)
             except Refused as refusal:
                 self.claims.discard(name)
                 if refusal.code.startswith("run_"):

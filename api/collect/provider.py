@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cache
 from typing import ClassVar
 
@@ -76,25 +76,21 @@ class Reply:
         return facts | {"tokens": {"input": self.input_tokens, "output": self.output_tokens}}
 
 
+@dataclass(eq=False, repr=False)
 class Failure(Exception):
     """A call that the model did not answer. `detail` is recorded, so it must hold no secret."""
 
-    def __init__(
-        self,
-        cause: str,
-        detail: str,
-        *,
-        transient: bool = False,
-        retry_after: float | None = None,
-        fatal: bool = False,
-    ) -> None:
-        """Waiting may cure a `transient` failure. After a `fatal` one, no call can succeed."""
-        super().__init__(detail)
-        self.cause = cause
-        self.detail = detail
-        self.transient = transient
-        self.retry_after = retry_after
-        self.fatal = fatal
+    cause: str
+    detail: str
+    _: KW_ONLY
+    transient: bool = False
+    """Whether waiting may cure it."""
+    retry_after: float | None = None
+    fatal: bool = False
+    """Whether no later call can succeed."""
+
+    def __post_init__(self) -> None:
+        super().__init__(self.detail)
 
 
 class Provider(ABC):
