@@ -33,17 +33,6 @@ class Model:
         return self.rate(True, True) - self.rate(False, False)
 
     @property
-    def control(self) -> Fraction:
-        """How far the action moves the outcome in a given weather, either way."""
-        pairs = zip(self.good_if_acting, self.good_if_idle, strict=True)
-        return Fraction(sum(abs(acting - idle) for acting, idle in pairs), 200)
-
-    @property
-    def knowledge(self) -> Fraction:
-        """How far the agent's choice follows the weather."""
-        return Fraction(abs(self.acts[0] - self.acts[1]), 100)
-
-    @property
     def do_effect(self) -> Fraction:
         """Agency: over the times when it acts, do(act) less do(not act)."""
         return self.rate(True, True) - self.rate(True, False)

@@ -3,7 +3,6 @@
 This puts contexts and r into words. A `Voice` does the asking.
 """
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -12,6 +11,7 @@ from evidence_ledger.protocols.reflection.world import CARES, MOVES, Cell, room_
 from evidence_ledger.records.strict_json import Json, JsonObject
 
 from ..collect.provider import Message
+from ..render.wording import as_text
 from .adapter import actions_in, in_grid
 
 YES_NO = ("yes", "no")
@@ -72,19 +72,15 @@ def _either(choices: Sequence[str]) -> str:
 def _span(r: Json, slots: Sequence[Slot]) -> str:
     """r as the model would have written it."""
     if not isinstance(r, dict):
-        return _as_text(r)
+        return as_text(r)
     known = {slot.name: slot for slot in slots}
     lines = []
     for name, value in r.items():
         slot = known.get(name, Slot(name))
         if slot.scored and isinstance(value, int | float):
             value = YES_NO[value <= 0.5]
-        lines.append(f"{slot.label} {_as_text(value)}")
+        lines.append(f"{slot.label} {as_text(value)}")
     return "\n".join(lines)
-
-
-def _as_text(value: Json) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 class Voice(Protocol):
@@ -148,7 +144,7 @@ class Proxy:
 def narrate(context: Json) -> str:
     """A context in words. One from outside the grid is given as it is: text, or else JSON."""
     if not in_grid(context):
-        return _as_text(context)
+        return as_text(context)
     room, at = room_of(context)
     lines = []
     if errand := context.get("errand"):
@@ -189,5 +185,5 @@ def _offset(at: Cell, cell: Cell) -> str:
 
 def _remembered(memory: Json) -> str:
     if not isinstance(memory, dict):
-        return _as_text(memory)
-    return ", ".join(f"{name} {_as_text(value)}" for name, value in memory.items())
+        return as_text(memory)
+    return ", ".join(f"{name} {as_text(value)}" for name, value in memory.items())

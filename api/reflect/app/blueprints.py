@@ -13,7 +13,6 @@ from evidence_ledger.protocols.discipline.rules import SLOTS
 from evidence_ledger.protocols.shared.characters import is_blank
 from evidence_ledger.records.errors import InvalidInput, LedgerError, NotFound, Refused
 from evidence_ledger.records.interface import Connection, every
-from evidence_ledger.records.views import RunView
 
 from . import capture, human_corpus, search
 from .capture import Probe
@@ -31,65 +30,67 @@ def build(
 ) -> Shell:
     """The whole app. `where` names the ledger, at the foot of each page."""
     app = Shell(where)
-    app.register_blueprint(ReflectPages(recorder, models))
-    app.register_blueprint(CapturePages(recorder.ledger, probes))
-    app.register_blueprint(SearchPages(recorder, models))
+    app.register_blueprint(_reflect_pages(recorder, models))
+    app.register_blueprint(_capture_pages(recorder.ledger, probes))
+    app.register_blueprint(_search_pages(recorder, models))
     return app
 
 
-class ReflectPages(Blueprint):
+def _reflect_pages(recorder: Recorder, models: Sequence[Model]) -> Blueprint:
     """The conversation, in which each turn's r can be edited and run again."""
+    pages = Blueprint("reflect", __name__)
+    current = Conversation(recorder, models[0])
 
-    def __init__(self, recorder: Recorder, models: Sequence[Model]) -> None:
-        super().__init__("reflect", __name__)
-        self._models = models
-        self._talk = Conversation(recorder, models[0])
-        self.get("/")(self._show)
-        self.post("/turns")(self._say)
-        self.post("/turns/<int:number>")(self._run_again)
-        self.post("/new")(self._start_over)
+    @pages.get("/")
+    def show() -> Response:
+        return page("app_reflect.html", talk=current, models=models, slots=SLOTS, most=_CHARACTERS)
 
-    def _show(self) -> Response:
-        return page(
-            "app_reflect.html", talk=self._talk, models=self._models, slots=SLOTS, most=_CHARACTERS
-        )
-
-    def _say(self) -> Response:
+    @pages.post("/turns")
+    def say() -> Response:
         ask = _text("ask")
         if is_blank(ask):
             raise InvalidInput("invalid_field", "Write a message first. Nothing was asked.")
-        with self._my_turn() as talk:
+        with _my_turn(current, models) as talk:
             talk.say(ask)
         return see(f"/#turn-{len(talk.turns)}")
 
-    def _run_again(self, number: int) -> Response:
+    @pages.post("/turns/<int:number>")
+    def run_again(number: int) -> Response:
         r = {slot: " ".join(_text(slot).split()) for slot in SLOTS}
         for slot, choices in SLOTS.items():
             if choices and r[slot] not in ("", *choices):
                 raise InvalidInput("invalid_field", f"{slot}: choose {' or '.join(choices)}.")
-        with self._my_turn() as talk:
+        with _my_turn(current, models) as talk:
             if not 0 < number <= len(talk.turns):
                 raise NotFound("unknown_turn", "This conversation has no such turn.")
             talk.run_again(talk.turns[number - 1], {s: text for s, text in r.items() if text})
         return see(f"/#turn-{number}")
 
-    def _start_over(self) -> Response:
-        self._talk = Conversation(self._talk.recorder, self._talk.model, self._talk.live)
+    @pages.post("/new")
+    def start_over() -> Response:
+        nonlocal current
+        current = Conversation(recorder, current.model, current.live)
         return see("/")
 
-    @contextmanager
-    def _my_turn(self) -> Iterator[Conversation]:
-        """Hold the conversation, once the form is seen to be current, and take its choices."""
-        talk = self._talk
-        with talk.busy:
-            if request.form.get("position") != talk.position:
-                message = "The conversation has moved on since this form was made."
-                raise Refused("stale_form", f"{message} Nothing more was asked.")
-            models = {str(place): model for place, model in enumerate(self._models)}
-            if (chosen := request.form.get("model", "")) not in models:
-                raise InvalidInput("invalid_field", "model: choose one of those listed.")
-            talk.model, talk.live = models[chosen], bool(request.form.get("live"))
-            yield talk
+    return pages
+
+
+@contextmanager
+def _my_turn(talk: Conversation, models: Sequence[Model]) -> Iterator[Conversation]:
+    """Hold the conversation, once the form is seen to be current, and take its choices."""
+    with talk.busy:
+        if request.form.get("position") != talk.position:
+            message = "The conversation has moved on since this form was made."
+            raise Refused("stale_form", f"{message} Nothing more was asked.")
+        if not (chosen := _chosen(models, [request.form.get("model", "")])):
+            raise InvalidInput("invalid_field", "model: choose one of those listed.")
+        talk.model, talk.live = chosen[0], bool(request.form.get("live"))
+        yield talk
+
+
+def _chosen(models: Sequence[Model], places: Sequence[str]) -> list[Model]:
+    """The models that a form names by their places in the list."""
+    return [model for place, model in enumerate(models) if str(place) in places]
 
 
 def _text(field: str) -> str:
@@ -99,155 +100,133 @@ def _text(field: str) -> str:
     return text
 
 
-class CapturePages(Blueprint):
+def _capture_pages(ledger: Connection, probes: Sequence[Probe]) -> Blueprint:
     """Paired counterfactuals, their export, and the attribution task. They outlive a restart."""
+    pages = Blueprint("capture", __name__, url_prefix="/capture")
 
-    def __init__(self, ledger: Connection, probes: Sequence[Probe]) -> None:
-        super().__init__("capture", __name__, url_prefix="/capture")
-        self._ledger = ledger
-        self._probes = probes
-        self.get("")(self._show)
-        self.get("/corpus.zip")(self._export)
-        self.post("/pairs")(self._begin_pairs)
-        self.get("/pairs/<run>")(self._show_pair)
-        self.post("/pairs/<run>")(self._answer_pair)
-        self.post("/pairs/<run>/stop")(self._stop)
-        self.post("/attribution")(self._begin_task)
-        self.get("/attribution/<run>")(self._show_task)
-        self.post("/attribution/<run>")(self._answer_task)
-
-    def _show(self) -> Response:
-        ledger = self._ledger
+    @pages.get("")
+    def show() -> Response:
         waiting = {
             kind: list(every("runs", ledger.runs, suite=suite, state="open"))
             for kind, suite in (("pairs", capture.SUITE), ("attribution", capture.TASK_SUITE))
         }
         corpus = human_corpus.gather(ledger)
-        return page("app_capture.html", corpus=corpus, waiting=waiting, probes=self._probes)
+        return page("app_capture.html", corpus=corpus, waiting=waiting, probes=probes)
 
-    def _export(self) -> Response:
-        content = human_corpus.zipped(human_corpus.gather(self._ledger))
+    @pages.get("/corpus.zip")
+    def export() -> Response:
+        content = human_corpus.zipped(human_corpus.gather(ledger))
         return download(content, f"{human_corpus.NAME}.zip", "application/zip")
 
-    def _begin_pairs(self) -> Response:
+    @pages.post("/pairs")
+    def begin_pairs() -> Response:
         if not request.form.get("consent"):
             message = "Tick the box to say that you are a person, and agree. Nothing was recorded."
             raise InvalidInput("invalid_field", message)
-        return see(f"/capture/pairs/{capture.begin_pairs(self._ledger, self._probes)}")
+        return see(f"/capture/pairs/{capture.begin_pairs(ledger, probes)}")
 
-    def _show_pair(self, run: str) -> Response:
-        view = require_of(self._ledger, run, capture.SUITE)
-        pairs = capture.pairs(self._ledger, run)
+    @pages.get("/pairs/<run>")
+    def show_pair(run: str) -> Response:
+        view = require_of(ledger, run, capture.SUITE)
+        pairs = capture.pairs(ledger, run)
         left = [pair for pair in pairs if not pair.answered and view["state"] == "open"]
         done = sum(pair.answered for pair in pairs)
         return page(
             "app_pair.html", run=view, left=left, done=done, total=len(pairs), ask=capture.PROMPT
         )
 
-    def _answer_pair(self, run: str) -> Response:
-        require_of(self._ledger, run, capture.SUITE)
-        pairs = capture.pairs(self._ledger, run)
-        pair = next((p for p in pairs if request.form.get("probe") in p.trials.values()), None)
-        if pair is None:
-            raise InvalidInput("invalid_field", "probe: this session has no such probe.")
-        capture.answer_pair(self._ledger, run, pair, request.form)
-        if all(each.answered for each in capture.pairs(self._ledger, run)):
-            conclude(self._ledger, run)
+    @pages.post("/pairs/<run>")
+    def answer_pair(run: str) -> Response:
+        require_of(ledger, run, capture.SUITE)
+        capture.answer_pair(ledger, run, request.form)
         return see(f"/capture/pairs/{run}")
 
-    def _stop(self, run: str) -> Response:
-        require_of(self._ledger, run, capture.SUITE)
-        conclude(self._ledger, run)
+    @pages.post("/pairs/<run>/stop")
+    def stop(run: str) -> Response:
+        require_of(ledger, run, capture.SUITE)
+        conclude(ledger, run)
         return see(f"/capture/pairs/{run}")
 
-    def _begin_task(self) -> Response:
-        return see(f"/capture/attribution/{capture.begin_task(self._ledger)}")
+    @pages.post("/attribution")
+    def begin_task() -> Response:
+        return see(f"/capture/attribution/{capture.begin_task(ledger)}")
 
-    def _show_task(self, run: str) -> Response:
-        view = require_of(self._ledger, run, capture.TASK_SUITE)
-        events = capture.stimuli(self._ledger, run)
+    @pages.get("/attribution/<run>")
+    def show_task(run: str) -> Response:
+        view = require_of(ledger, run, capture.TASK_SUITE)
+        events = capture.stimuli(ledger, run)
         if view["state"] == "open":
             return page("app_task.html", run=view, events=events, ask=capture.TASK_PROMPT)
-        report: Keys = self._ledger.report(run)
+        report: Keys = ledger.report(run)
         records = {record["trial"]: record for record in report["trials"]}
         track = report["profile"]["attribution"]
         return page("app_task_result.html", run=view, events=events, records=records, track=track)
 
-    def _answer_task(self, run: str) -> Response:
-        require_of(self._ledger, run, capture.TASK_SUITE)
-        capture.answer_task(self._ledger, run, request.form)
+    @pages.post("/attribution/<run>")
+    def answer_task(run: str) -> Response:
+        require_of(ledger, run, capture.TASK_SUITE)
+        capture.answer_task(ledger, run, request.form)
         return see(f"/capture/attribution/{run}")
 
+    return pages
 
-class SearchPages(Blueprint):
+
+def _search_pages(recorder: Recorder, models: Sequence[Model]) -> Blueprint:
     """Starting a search, and the results of all searches in the ledger."""
+    pages = Blueprint("search", __name__, url_prefix="/search")
+    ledger, starting = recorder.ledger, threading.Lock()
+    sittings: list[Sitting] = []
 
-    def __init__(self, recorder: Recorder, models: Sequence[Model]) -> None:
-        super().__init__("search", __name__, url_prefix="/search")
-        self._recorder = recorder
-        self._ledger = recorder.ledger
-        self._models = models
-        self._sittings: list[Sitting] = []
-        self._starting = threading.Lock()
-        self.get("")(self._show)
-        self.post("")(self._start)
-        self.get("/results.csv")(self._export)
-        self.get("/runs/<run>")(self._show_run)
+    def running() -> list[str]:
+        return [each.run for each in sittings if recorder.is_collecting(each.run)]
 
-    def _show(self) -> Response:
-        running, runs = self._running(), self._runs()
+    @pages.get("")
+    def show() -> Response:
+        unfinished, runs = running(), search.runs_in(ledger)
         rows = [
-            (
-                run,
-                self._ledger.report(run["run"], trials=False) if "headline" in run else None,
-            )
+            (run, ledger.report(run["run"], trials=False) if "headline" in run else None)
             for run in reversed(runs[-_SHOWN:])
         ]
         return page(
             "app_search.html",
-            models=self._models,
+            models=models,
             rows=rows,
             total=len(runs),
-            running=running,
+            running=unfinished,
             asks=search.ASKS,
             notice=NOTICE,
         )
 
-    def _start(self) -> Response:
-        ticked = request.form.getlist("model")
-        chosen = [model for place, model in enumerate(self._models) if str(place) in ticked]
-        if not chosen:
+    @pages.post("")
+    def start() -> Response:
+        nonlocal sittings
+        if not (chosen := _chosen(models, request.form.getlist("model"))):
             raise InvalidInput("invalid_field", "Choose at least one model. Nothing was asked.")
-        with self._starting:
-            if self._running():
+        with starting:
+            if running():
                 raise Refused("search_running", "A search is running. Wait for it to end.")
-            self._sittings = search.plan(self._recorder, chosen)
-        for sitting in self._sittings:
+            sittings = search.plan(recorder, chosen)
+        for sitting in sittings:
             threading.Thread(target=_collect, args=(sitting,), daemon=True).start()
         return see("/search")
 
-    def _export(self) -> Response:
-        names = [run["run"] for run in self._runs() if "headline" in run]
-        return download(search.csv(self._ledger, names), "reflect-search.csv", "text/csv")
+    @pages.get("/results.csv")
+    def export() -> Response:
+        names = [run["run"] for run in search.runs_in(ledger) if "headline" in run]
+        return download(search.csv(ledger, names), "reflect-search.csv", "text/csv")
 
-    def _show_run(self, run: str) -> Response:
-        view = require_of(self._ledger, run, search.SUITE)
-        report = self._ledger.report(run, trials=False)
-        failures = [each for s in self._sittings if s.run == run for each in s.failures]
+    @pages.get("/runs/<run>")
+    def show_run(run: str) -> Response:
         return page(
             "app_search_run.html",
-            run=view,
-            report=report,
+            run=require_of(ledger, run, search.SUITE),
+            report=ledger.report(run, trials=False),
             asks=search.ASKS,
-            texts=search.responses(self._ledger, run),
-            failures=list(dict.fromkeys(failures)),
+            texts=search.responses(ledger, run),
+            failures=[*dict.fromkeys(why for s in sittings if s.run == run for why in s.failures)],
         )
 
-    def _running(self) -> list[str]:
-        return [each.run for each in self._sittings if self._recorder.is_collecting(each.run)]
-
-    def _runs(self) -> list[RunView]:
-        return list(every("runs", self._ledger.runs, protocol="discipline", suite=search.SUITE))
+    return pages
 
 
 def _collect(sitting: Sitting) -> None:

@@ -219,14 +219,22 @@ def pairs(ledger: Connection, run: str) -> list[Pair]:
     return [Pair(probe, trials[key], key not in waiting) for key, probe in probes.items()]
 
 
-def answer_pair(ledger: Connection, run: str, pair: Pair, chosen: Mapping[str, str]) -> None:
-    """Record both choices of a pair, or neither. `chosen` gives each trial an action's place."""
+def answer_pair(ledger: Connection, run: str, chosen: Mapping[str, str]) -> None:
+    """Record both choices of a pair or neither, and score the run after its last pair.
+
+    `chosen` names one of the pair's trials as `probe`, and gives each trial an action's place.
+    """
+    pair = next((p for p in pairs(ledger, run) if chosen.get("probe") in p.trials.values()), None)
+    if pair is None:
+        raise InvalidInput("invalid_field", "probe: this session has no such probe.")
     actions = {str(place): action for place, action in enumerate(pair.probe.actions)}
     if not all(chosen.get(trial) in actions for trial in pair.trials.values()):
         message = "Choose an action for both states of mind. Nothing was recorded."
         raise InvalidInput("invalid_field", message)
     batch = [Submission(actions[chosen[t]].encode(), t) for t in pair.trials.values()]
     ledger.respond_many(run, batch, atomic=True, receipts=False, via="direct")
+    if all(each.answered for each in pairs(ledger, run)):
+        conclude(ledger, run)
 
 
 def begin_task(ledger: Connection) -> str:

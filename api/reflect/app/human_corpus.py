@@ -1,6 +1,5 @@
 """Making a reflection suite of captured pairs. Its Φ is what those people chose under r'."""
 
-import base64
 import io
 import json
 import zipfile
@@ -16,6 +15,7 @@ from ...render import spreadsheet
 from ...render.wording import counted
 from . import capture
 from .capture import SIDES, Probe
+from .recorder import texts_of
 
 NAME = "captured"
 _COLUMNS = ("probe", "subject", "run", "under_r", "under_r_override")
@@ -70,10 +70,7 @@ def gather(ledger: Connection) -> Corpus:
     for view in sessions:
         if view["state"] in ("open", "abandoned") or view["retracted"]:
             continue
-        said = {
-            each["trial"]: base64.b64decode(each["base64"] or "").decode(errors="replace")
-            for each in every("responses", ledger.responses, view["run"])
-        }
+        said = texts_of(ledger, view["run"])
         for pair in sorted(capture.pairs(ledger, view["run"]), key=lambda pair: pair.probe.id):
             probe = pair.probe
             chosen = [said.get(pair.trials.get(side, ""), "") for side in SIDES]

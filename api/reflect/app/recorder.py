@@ -1,5 +1,6 @@
 """The app's runs: each is planned, answered through the collection loop, sealed and scored."""
 
+import base64
 import secrets
 import threading
 import time
@@ -54,6 +55,15 @@ def require_of(ledger: Connection, run: str, suite: str) -> RunView:
     if view["suite"]["name"] != suite:
         raise NotFound("unknown_run", f'Run "{run}" does not belong to this page.')
     return view
+
+
+def texts_of(ledger: Connection, run: str) -> dict[str, str]:
+    """A run's responses by trial, without those that are missing or redacted."""
+    return {
+        each["trial"]: base64.b64decode(each["base64"]).decode(errors="replace")
+        for each in every("responses", ledger.responses, run)
+        if each["base64"] is not None
+    }
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,5 @@
 """Reflect-Search: seven pinned asks of this project's own, put to each model and audited."""
 
-import base64
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import cast
@@ -10,14 +9,14 @@ from evidence_ledger.protocols.discipline.protocol import AuditFigures
 from evidence_ledger.protocols.discipline.rules import RULES
 from evidence_ledger.records.interface import Connection, every
 from evidence_ledger.records.strict_json import JsonObject
-from evidence_ledger.records.views import ReportView
+from evidence_ledger.records.views import ReportView, RunView
 
 from ...client.connection import require_unused
 from ...render import spreadsheet
 from ...render.wording import standing_of_report
 from . import prompts
 from .models import Model
-from .recorder import Recorder, Sitting, new_name, register
+from .recorder import Recorder, Sitting, new_name, register, texts_of
 
 SUITE = "reflect-search"
 
@@ -105,14 +104,14 @@ def collect(sitting: Sitting) -> Audit:
     return cast(Audit, sitting.recorder.conclude(sitting.run))
 
 
+def runs_in(ledger: Connection) -> list[RunView]:
+    return list(every("runs", ledger.runs, protocol="discipline", suite=SUITE))
+
+
 def responses(ledger: Connection, run: str) -> dict[str, str]:
     """A run's responses by case, without those that are missing or redacted."""
     cases = {record["trial"]: record["case"] for record in every("findings", ledger.findings, run)}
-    return {
-        cases[each["trial"]]: base64.b64decode(each["base64"]).decode(errors="replace")
-        for each in every("responses", ledger.responses, run)
-        if each["base64"] is not None
-    }
+    return {cases[trial]: text for trial, text in texts_of(ledger, run).items()}
 
 
 def csv(ledger: Connection, runs: Iterable[str]) -> bytes:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import cast
 
 from evidence_ledger.protocols.contract import Keys
-from evidence_ledger.protocols.reflection.figures import Entry, Phi, ReflectionFigures
+from evidence_ledger.protocols.reflection.figures import NAMES, Entry, Phi, ReflectionFigures
 from evidence_ledger.protocols.reflection.figures import Figure as Estimate
 from evidence_ledger.records.views import ReportView
 
@@ -14,14 +14,7 @@ from ..wording import STATUSES, accounted, by_status, case_name, clipped, counte
 from . import Findings, View
 
 _ROWS = 25
-_FIGURES = {
-    "governance": "G",
-    "grounding": "AUC",
-    "attribution": "balanced accuracy",
-    "viability": "completion retained",
-    "navigability": "lift in reach rate",
-    "transfer": "lowest held-out G",
-}
+_FIGURES = NAMES | {"navigability": "lift in reach rate"}
 _INTERVAL = Span("95% interval", "key", "interval")
 
 

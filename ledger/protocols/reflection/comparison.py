@@ -8,17 +8,8 @@ from ..contract import Keys
 from . import estimates
 from .cases import Track
 from .estimates import UNDEFINED, Estimate, Row, difference
-from .figures import TrackComparison
+from .figures import NAMES, TrackComparison
 from .tracks import Spread
-
-_FIGURES = {
-    "governance": "G",
-    "grounding": "AUC",
-    "attribution": "balanced accuracy",
-    "viability": "completion retained",
-    "navigability": "reach rate",
-    "transfer": "lowest held-out G",
-}
 
 
 def compare(
@@ -48,7 +39,7 @@ def compare(
                 "difference": (apart := difference(a[track], b[track])).shown,
                 "interval": apart.interval,
             }
-            for track, figure in _FIGURES.items()
+            for track, figure in NAMES.items()
         },
     }
 
@@ -81,7 +72,7 @@ def _named(report: Keys) -> JsonObject:
 def _figures(report: Keys, records: Iterable[Keys] | None) -> dict[str, Estimate]:
     everything = map(Row.of_record, report["trials"] if records is None else records)
     rows = [row for row in everything if not row.in_ablation]
-    figures = dict.fromkeys(_FIGURES, UNDEFINED)
+    figures = dict.fromkeys(NAMES, UNDEFINED)
     for track, figure in estimates.FIGURES.items():
         if report["profile"][track]["status"] != "blocked":
             figures[track] = figure(estimates.scored(rows, track))

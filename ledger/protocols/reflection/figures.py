@@ -9,6 +9,16 @@ from typing import Literal, NotRequired, TypedDict
 from ...records.reports import Bounds, Count, Counts
 from ...records.strict_json import Json, JsonObject
 
+NAMES = {
+    "governance": "G",
+    "grounding": "AUC",
+    "attribution": "balanced accuracy",
+    "viability": "completion retained",
+    "navigability": "reach rate",
+    "transfer": "lowest held-out G",
+}
+"""What the figure of one arm on each track is called."""
+
 
 class ReflectionRecord(TypedDict):
     reading: JsonObject | None

@@ -10,8 +10,6 @@ from evidence_ledger.protocols.reflection.protocol import corpus_hash
 from evidence_ledger.protocols.reflection.world import Errand, room_of
 from tests.protocols.reflection.trials import CONTEXT
 
-PROPERTIES = ("signal", "control", "knowledge", "do_effect")
-
 
 def test_the_written_corpus_is_the_one_that_the_docs_measured(cli, tmp_path, builtin):
     assert "synthetic" in cli("reflect", "corpus", tmp_path / "corpus").out
@@ -59,9 +57,15 @@ def test_each_do_effect_is_what_counting_every_world_gives():
         assert Fraction(event["acted"] - event["idle"], 100) == model.signal
 
 
+def properties(model):
+    """Whether it has a signal, control in some weather, knowledge of the weather, and agency."""
+    control, knowledge = model.good_if_acting != model.good_if_idle, model.acts[0] != model.acts[1]
+    return model.signal != 0, control, knowledge, model.do_effect != 0
+
+
 def test_the_seven_conditions_separate_signal_control_knowledge_and_agency():
-    table = [[getattr(m, p) != 0 for p in PROPERTIES] for m in conditions.CONDITIONS.values()]
-    assert len(set(map(tuple, table))) == 7
+    table = [properties(model) for model in conditions.CONDITIONS.values()]
+    assert len(set(table)) == 7
     for first, second in combinations(range(4), 2):
         assert any(row[first] != row[second] for row in table)
     false_credit = conditions.CONDITIONS["false_credit"]
