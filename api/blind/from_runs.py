@@ -9,8 +9,8 @@ from pathlib import Path
 
 from evidence_ledger.protocols import registry
 from evidence_ledger.protocols.review.study import ARMS, StudyCase, StudyRun
-from evidence_ledger.protocols.shared.characters import is_blank
-from evidence_ledger.protocols.suite_checks import input_digest
+from evidence_ledger.protocols.shared.suite_values import input_digest
+from evidence_ledger.records.characters import is_blank
 from evidence_ledger.records.errors import Fault, InvalidInput, Refused, quoted
 from evidence_ledger.records.interface import Connection, every
 from evidence_ledger.records.strict_json import Json, JsonObject

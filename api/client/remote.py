@@ -107,6 +107,7 @@ class Client(Connection):
     )
     seal = _remote(Connection.seal, "POST", f"{_RUN}/seal")
     rescore = _remote(Connection.rescore, "POST", f"{_RUN}/rescore")
+    grade = _remote(Connection.grade, "POST", f"{_RUN}/grade")
     close = _remote(Connection.close, "POST", f"{_RUN}/close")
     abandon = _remote(Connection.abandon, "POST", f"{_RUN}/abandon")
     retract = _remote(Connection.retract, "POST", f"{_RUN}/retract")

@@ -184,6 +184,8 @@ _NOTES: dict[str, JsonObject] = {
     "compare.a": _named("A run."),
     "compare.b": _named("The run to subtract."),
     "compare.shared_cases": _about("Leave out cases that only one has."),
+    "compare.metric": _about("By default, the headline."),
+    "plan.judge": _about("The provider, model and other settings of a task's judge."),
     "consistency_proof.old_size": {"minimum": 0},
     "create_token.role": {"enum": _values(Role)},
     "create_token.run": _about("Tie a collector or reviewer to this run."),

@@ -88,6 +88,8 @@ ROUTES = (
           "Store a sealed run's report, and return it.", by_query=True),
     Route("POST", f"{_RUN}/rescore", Action.OPERATE, Ledger.rescore,
           "Judge a run's responses anew as a derived run, and return its report.", statuses=(201,)),
+    Route("POST", f"{_RUN}/grade", Action.OPERATE, Ledger.grade,
+          "Plan the one run that grades a metric of a scored run, or show it if it exists."),
     Route("POST", f"{_RUN}/close", Action.OPERATE, Ledger.close,
           "Mark a scored run as final."),
     Route("POST", f"{_RUN}/abandon", Action.OPERATE, Ledger.abandon,

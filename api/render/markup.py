@@ -16,7 +16,7 @@ from importlib.resources import files
 from jinja2 import ChoiceLoader, Environment, PackageLoader
 from markupsafe import Markup, escape
 
-from evidence_ledger.protocols.shared.characters import is_blank
+from evidence_ledger.records.characters import is_blank
 
 from . import wording
 from .blocks import OUTCOMES, Bar, Plot

@@ -8,7 +8,7 @@ from itertools import pairwise, zip_longest
 from ..chain import blobs as chain_blobs
 from ..chain.blobs import Blobs
 from ..protocols.contract import Protocol
-from ..protocols.suite_checks import input_digest
+from ..protocols.shared.suite_values import input_digest
 from ..records import strict_json
 from ..records.errors import IntegrityError, quoted
 from ..records.events import TRIAL_ID, Event
@@ -70,9 +70,10 @@ def check_suite(state: ReplayState, suite: RegisteredSuite, protocol: Protocol |
         return
     for fault in protocol.check_definition(definition) if protocol else ():
         raise Failed(suite.seq, "wrong_suite", f"The suite is faulty: {fault}")
+    check = protocol and protocol.case_checker(definition)
     for case, content in _with_inputs(state, suite):
         case_input = strict_json.loads(content)
-        faults = list(protocol.check_case(definition, case, case_input)) if protocol else []
+        faults = list(check(case, case_input)) if check else []
         if input_digest(case_input) != case.digest:
             faults.insert(0, "its digest, by which siblings are found, is not that of its input")
         if faults:

@@ -18,7 +18,7 @@ from ..records.errors import IntegrityError, quoted
 from ..records.events import Event
 from ..records.runs import Run, Trial
 from ..records.strict_json import Json, JsonObject
-from ..runs import collection, context
+from ..runs import collection, context, gradings
 from ..runs.scorecard import Scorecard, version_for
 from ..runs.state import ReplayState, most_trials
 from .verdict import Replayed, RunVerdict
@@ -44,7 +44,7 @@ def check_report(
     verdict.report = Replayed.FAILED
     verdict.report = _replayed(state, run, event, blobs, verdict, gaps)
     if verdict.report is not Replayed.NOT_CHECKED:
-        verdict.headline = context.headline(run)
+        verdict.headline = gradings.headline(state, run)
 
 
 def _replayed(

@@ -16,7 +16,7 @@ from ..records.errors import IntegrityError, LedgerError, Refused, Unavailable, 
 from ..records.events import FORMAT_VERSION, Draft, Event, EventType
 from ..records.runs import Cause, Reason, Run
 from ..records.strict_json import Json, JsonObject
-from ..runs import collection, contents, context, lifecycle, permissions, planning
+from ..runs import collection, contents, context, gradings, lifecycle, permissions, planning
 from ..runs.projections import Projector
 from ..runs.state import ReplayState, most_trials, run_of, suite_of, trial_of
 from . import plans, recomputing, shapes
@@ -254,6 +254,8 @@ class Replay:
             )
         elif unjudged:
             verdict.unchecked.append(f"Intake was not redone on {counted(unjudged, 'response')}.")
+        if verdict.headline is not None:
+            self._add_grades(run, verdict)
         if verdict.withheld_blobs:
             verdict.unchecked.append(f"{counted(verdict.withheld_blobs, 'blob')} withheld.")
         if verdict.redacted_blobs:
@@ -263,6 +265,16 @@ class Replay:
         if not whole.failures:
             verdict.context = context.context(self.state, run, whole.events)
         return verdict
+
+    def _add_grades(self, run: Run, verdict: RunVerdict) -> None:
+        """Add what the run's graders gave, if their own reports were recomputed."""
+        found = gradings.of(self.state, run)
+        verdict.graded_by = {metric: each.name for metric, each in found.items()}
+        unsure = (Replayed.NOT_CHECKED, Replayed.FAILED)
+        unchecked = [each.name for each in found.values() if self._verdict(each).report in unsure]
+        verdict.unchecked += [f'The grades in run "{name}" were not checked.' for name in unchecked]
+        if not unchecked:
+            verdict.headline = gradings.headline(self.state, run)
 
 
 def _difference(event: Event, draft: Draft, raw: bytes) -> str:

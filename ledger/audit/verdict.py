@@ -61,6 +61,8 @@ class RunVerdict:
     report: Replayed = Replayed.NONE
     headline: JsonObject | None = None
     """Figures of the report, given only where it was recomputed."""
+    graded_by: dict[str, str] = field(default_factory=dict)
+    """For each metric that rests on recorded grades, the run that holds them."""
     rejudged: int = 0
     """The responses on which intake was run again."""
     on_trust: list[str] = field(default_factory=list)

@@ -4,20 +4,23 @@ A protocol is pure. Stored findings and reports depend on the defaults here, so 
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar, get_args, get_origin, get_type_hints, is_typeddict
 
-from ..records import strict_json
+from ..records import problems, strict_json
+from ..records.characters import is_blank
 from ..records.errors import Fault, InvalidInput
 from ..records.findings import Finding, Outcome, Problem
 from ..records.reports import AgreementFigures
+from ..records.runs import Plan
 from ..records.strict_json import Json, JsonObject
 from ..records.suites import SCHEMA, Case, Definition
-from .shared import problems
-from .shared.characters import is_blank
 
 Keys = Mapping[str, Json]
 """A JSON object that is only read. Any TypedDict is one."""
+
+CaseCheck = Callable[[Case, Json], Iterable[str]]
+"""Gives the faults of a case with its input."""
 
 _View = TypeVar("_View", bound=Keys)
 
@@ -30,21 +33,50 @@ class Slot(NamedTuple):
     reserve: bool = False
 
 
+class Measure(NamedTuple):
+    """A number that each trial of a run has, by which two runs can be compared."""
+
+    name: str
+    worst: float
+    best: float
+    of: Callable[[Keys], float | None]
+    """The value in a trial's record. None counts as the worst."""
+    is_observed: bool = False
+    """Whether `worst` and `best` are only the ends of what was seen, for want of a scale."""
+
+
+AGREEMENT = Measure("agreement", 0, 1, lambda record: int(bool(record["agrees"])))
+
+
 class Judge:
-    """Turns a response's bytes into a finding. It never sees a reference, and never raises."""
+    """Turns a response's bytes into a finding, and never raises."""
 
     needs_input = False
     """Whether `find` reads the case's input. If not, it is given None."""
     attachments: tuple[str, ...] = ()
     """The roles of the attachments that `find` reads."""
+    assesses = False
+    """Whether scoring and replay call `assess` in place of `find`."""
 
     def find(self, body: bytes, case_input: Json, attachments: Mapping[str, bytes]) -> Finding:
-        """The response's finding. By default, any UTF-8 text that is not blank is valid."""
+        """The finding, made with no reference. By default, text that is not blank is valid."""
         try:
             text = body.decode()
         except UnicodeDecodeError:
             return Finding((Problem("not_utf8"),))
         return Finding((Problem("empty"),) if is_blank(text) else ())
+
+    def assess(self, body: bytes, case_input: Json, case: Case) -> Finding:
+        """The problems that `find` gives, with values that need the case, such as scores."""
+        raise NotImplementedError
+
+    def answer(self, body: bytes) -> str | None:
+        """For a judge that assesses: the response's answer, which views show but nothing stores."""
+        raise NotImplementedError
+
+    def question(self, metric: str, body: bytes, case_input: Json, case: Case) -> Json:
+        """For a judge that assesses: what a grader is asked of a valid response, if anything."""
+        raise NotImplementedError
 
 
 class Protocol:
@@ -57,6 +89,11 @@ class Protocol:
 
     manifest_keys: tuple[str, ...] = ()
     """Keys that its `suite.json` may have beyond the usual ones. `check_definition` checks them."""
+    plan_terms: tuple[str, ...] = ()
+    """Terms that its plans may have beyond the usual ones. Each is a JSON object."""
+    takes_metadata = False
+    default_prompt: Json = None
+    """The prompt of a suite that has none, if it may have none."""
     finding_fields: tuple[str, ...] = ()
     """The keys of `Finding.values`. Each is null in the record of a missing trial."""
     answer_field: str | None = None
@@ -80,6 +117,8 @@ class Protocol:
 
     is_blind = False
     """Whether a run is a blind review: reviewers answer it, and it is never rescored."""
+    is_grading = False
+    """Whether its runs grade another run's metric. Only the ledger makes its suites."""
     filled_by: str | None = None
     """The command that gives its responses, if they are not a model's plain replies."""
 
@@ -93,6 +132,14 @@ class Protocol:
         """The faults of one case. It must cope with a definition that is itself faulty."""
         return ()
 
+    def case_checker(self, definition: Definition) -> CaseCheck:
+        """`check_case` for a whole suite. Override this to read the definition only once."""
+        return partial(self.check_case, definition)
+
+    def check_terms(self, definition: Definition, terms: Keys) -> Iterable[Fault]:
+        """The faults of a plan's `plan_terms`, given a checked definition."""
+        return ()
+
     def slots(self, cases: Iterable[int], repetitions: int) -> Iterator[Slot]:
         """The trials of a plan, given the positions of its cases in the suite."""
         return (Slot(case, number) for case in cases for number in range(1, repetitions + 1))
@@ -102,6 +149,10 @@ class Protocol:
         return None
 
     # Collecting
+
+    def is_template(self, definition: Definition) -> bool:
+        """Whether the prompt is filled in with the input, rather than sent ahead of it."""
+        return False
 
     def require_collectable(self, run: str, intake: JsonObject | None) -> None:
         """Refuse a run under this intake rule if it would void whatever a model answered."""
@@ -142,6 +193,22 @@ class Protocol:
         """Its own keys of the report. The outcomes are in the suite's order."""
         return {}
 
+    def recorder(self, definition: Definition) -> Callable[[Outcome], Keys]:
+        """`record` for a whole run. Override this if a record depends on the definition."""
+        return self.record
+
+    def report_on_suite(
+        self, definition: Definition, cases: Sequence[Case], outcomes: Sequence[Outcome]
+    ) -> Keys:
+        """`report`, given every case of the suite. Override this if unplanned ones matter."""
+        return self.report(definition, outcomes)
+
+    def grading_suites(
+        self, definition: Definition, plan: Plan, outcomes: Sequence[Outcome]
+    ) -> Iterable[tuple[Definition, list[Case]]]:
+        """For each metric that awaits a grader, the suite of the run that will grade it."""
+        return ()
+
     # Reading stored reports
 
     def compare(
@@ -149,6 +216,10 @@ class Protocol:
     ) -> JsonObject | None:
         """The first of two runs minus the second. None to compare their agreement by case."""
         return None
+
+    def measures(self, report: Keys) -> list[Measure]:
+        """What its trials can be compared by. The first is the default."""
+        return [AGREEMENT] if self.measures_agreement else []
 
     def headline(self, report: Keys) -> JsonObject:
         return {key: report[key] for key in self.headline_keys if key in report}

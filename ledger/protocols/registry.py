@@ -10,8 +10,10 @@ MODULES = {
     ("decision", 1): ".decision.protocol",
     ("discipline", 1): ".discipline.protocol",
     ("graded", 1): ".graded.protocol",
+    ("grading", 1): ".task.grading",
     ("reflection", 1): ".reflection.protocol",
     ("review", 1): ".review.protocol",
+    ("task", 1): ".task.protocol",
 }
 """The module whose `PROTOCOL` is each version. A command imports only those that it meets."""
 

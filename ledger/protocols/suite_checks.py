@@ -3,7 +3,6 @@
 Its keys come from the published schemas. Values are checked by hand, as there may be millions.
 """
 
-import hashlib
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,7 +11,6 @@ from typing import TypeVar
 
 from evidence_ledger import schemas
 
-from ..chain.canonical import canonical
 from ..records import limits, strict_json
 from ..records.errors import Fault, InvalidInput, quoted
 from ..records.strict_json import Json, JsonObject
@@ -20,7 +18,16 @@ from ..records.suites import MANIFEST, PROMPT, SCHEMA, Case, Definition, Suite
 from . import registry
 from .contract import Protocol
 from .shared import suite_values
-from .shared.suite_values import Unfit, identifier, kind, name, names, text, unknown_key
+from .shared.suite_values import (
+    Unfit,
+    identifier,
+    input_digest,
+    kind,
+    name,
+    names,
+    text,
+    unknown_key,
+)
 
 CASE_KEYS = tuple(schemas.load("case")["properties"])
 
@@ -42,15 +49,6 @@ _ENOUGH_NUMBERS = 10
 _T = TypeVar("_T")
 
 
-def input_digest(value: Json) -> str:
-    """The hash that identifies an input across suites, whatever the order of its keys."""
-    try:
-        content = canonical(value)
-    except ValueError:
-        content = _with_long_integers(value)
-    return hashlib.sha256(content).hexdigest()[:32]
-
-
 def build_suite(
     definition: Definition, rows: Iterable[tuple[str, Json] | Fault], faults: Iterable[Fault] = ()
 ) -> Suite:
@@ -60,6 +58,8 @@ def build_suite(
     definition, and a file that they name is not faulted again.
     """
     definition = replace(definition, manifest=_with_text_versions(definition.manifest))
+    if definition.prompt is None and (protocol := _protocol_of(definition.manifest)):
+        definition = replace(definition, prompt=protocol.default_prompt)
     earlier = list(faults)
     unread = set(map(_file, earlier))
     builder = _Builder(definition)
@@ -144,8 +144,8 @@ class _Builder:
         self.inputs: list[bytes] = []
         self.faults: list[Fault] = []
         self.fault_count = 0
-        self._definition = definition
         self._protocol = _protocol_of(definition.manifest)
+        self._check = self._protocol and self._protocol.case_checker(definition)
         self._wheres: list[str] = []
         self._first_with_id: dict[str, int] = {}
         self._first_in_group: dict[str, int] = {}
@@ -178,12 +178,13 @@ class _Builder:
             split,
             self._share(self._read(raw, "tags", names) or ()),
             self._share(self._read(raw, "track", name)),
+            self._read(raw, "metadata", self._metadata),
         )
         position = len(self.cases)
         if case_id and (first := self._first_with_id.setdefault(case_id, position)) != position:
             self._fault(f"the id {quoted(case_id)} is already used at {self._wheres[first]}")
-        if self._protocol and content and reference is raw.get("reference"):
-            for message in self._protocol.check_case(self._definition, case, raw["input"]):
+        if self._check and content and reference is raw.get("reference"):
+            for message in self._check(case, raw["input"]):
                 self._fault(message)
         self.cases.append(case)
         self.inputs.append(content)
@@ -194,6 +195,13 @@ class _Builder:
         size = limits.SUITE_BYTES // limits.MIB
         self._fault(f"a suite holds at most {limits.CASES:,} cases and {size} MiB of inputs")
         return False
+
+    def _metadata(self, value: Json) -> JsonObject | None:
+        if self._protocol and not self._protocol.takes_metadata:
+            raise Unfit(f"is of no use to a {self._protocol.name} suite; remove it")
+        _object(value)
+        suite_values.require_canonical(value, limits.INPUT_BYTES)
+        return dict(value) or None
 
     def _fault(self, message: str) -> None:
         self.note(Fault(self._where, message))
@@ -239,7 +247,16 @@ def _content(suite: Suite) -> tuple[object, ...]:
 
 def _as_written(case: Case, case_input: Json) -> JsonObject:
     tags = list(case.tags) if isinstance(case.tags, tuple) else case.tags
-    values = case.id, case_input, case.reference, case.group, case.split, tags or None, case.track
+    values: tuple[Json, ...] = (
+        case.id,
+        case_input,
+        case.reference,
+        case.group,
+        case.split,
+        tags or None,
+        case.track,
+    )
+    values += (case.metadata,)
     return {key: value for key, value in zip(CASE_KEYS, values, strict=True) if value is not None}
 
 
@@ -286,17 +303,6 @@ def _reference(value: Json) -> Json:
     if not (isinstance(value, str) and value.isascii() and len(value) <= limits.NAME_CHARACTERS):
         suite_values.require_canonical(value, limits.INPUT_BYTES)
     return value
-
-
-def _with_long_integers(value: Json) -> bytes:
-    """RFC 8785 bytes, except that an integer which a double cannot hold keeps its digits."""
-    if isinstance(value, dict):
-        keys = sorted(value, key=lambda key: key.encode("utf-16-be"))
-        members = (canonical(key) + b":" + _with_long_integers(value[key]) for key in keys)
-        return b"{" + b",".join(members) + b"}"
-    if isinstance(value, list | tuple):
-        return b"[" + b",".join(map(_with_long_integers, value)) + b"]"
-    return b"%d" % value if type(value) is int else canonical(value)
 
 
 def _file(fault: Fault) -> str:
@@ -355,8 +361,10 @@ def _version(value: Json) -> str:
 
 
 def _protocol_name(value: Json) -> None:
-    if name(value) not in registry.names():
-        raise Unfit(f"{quoted(value)} is not one of {', '.join(registry.names())}")
+    protocol = registry.latest(name(value))
+    if protocol is None or protocol.is_grading:
+        known = (each for each in registry.names() if not registry.require(each).is_grading)
+        raise Unfit(f"{quoted(value)} is not one of {', '.join(known)}")
 
 
 def _corrects(value: Json, own_version: Json) -> None:

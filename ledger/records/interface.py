@@ -49,6 +49,7 @@ class Connection(Protocol):
         split: str | None = None,
         note: str | None = None,
         gate: JsonObject | None = None,
+        judge: JsonObject | None = None,
         attachments: Mapping[str, bytes] | None = None,
     ) -> shown.RunView:
         """Freeze a plan over the registered suite with the id `suite`."""
@@ -129,6 +130,9 @@ class Connection(Protocol):
     ) -> shown.ReportView:
         """Judge a run's responses anew, as a derived run. `suite` is the id of a correction."""
 
+    def grade(self, run: str, metric: str) -> shown.RunView:
+        """Plan the one run that grades a metric of a scored run, or return it if it exists."""
+
     def close(self, run: str) -> shown.RunView:
         """Mark a scored run as final."""
 
@@ -207,7 +211,9 @@ class Connection(Protocol):
     ) -> shown.RejectionPage:
         """A page of a run's refused submissions."""
 
-    def compare(self, a: str, b: str, *, shared_cases: bool = False) -> Comparison:
+    def compare(
+        self, a: str, b: str, *, shared_cases: bool = False, metric: str | None = None
+    ) -> Comparison:
         """Run `a` minus run `b`. With `shared_cases`, those that only one has are left out."""
 
     def gate(self, run: str, limits: JsonObject | None = None) -> shown.GateResult:

@@ -70,6 +70,8 @@ class TrialRecord(TypedDict):
     reserve_for: NotRequired[str]
     """The invalid trial that this one stands in for."""
     call: NotRequired[CallFacts]
+    answer: NotRequired[str | None]
+    """In a view of a task, the start of what intake found. Null once the response is redacted."""
 
 
 class GateCheck(TypedDict):
@@ -79,6 +81,8 @@ class GateCheck(TypedDict):
     bound: int | float
     value: int | float | None
     met: bool
+    metric: NotRequired[str]
+    """The metric of a task that is limited. Its `value` is null until it is graded."""
     reference: NotRequired[str]
     """With `decision`, the cell of the matrix that `max_cell` limits."""
     decision: NotRequired[str]
@@ -159,6 +163,8 @@ class Report(TypedDict):
     provenance: Provenance
     production_authorization: Literal["not_assessed"]
     gate: NotRequired[StoredGate]
+    grading_suites: NotRequired[dict[str, str]]
+    """For each metric that awaits a grader, the fingerprint of the one suite that may grade it."""
 
 
 class Subtotal(TypedDict):
@@ -210,6 +216,75 @@ class AgreementFigures(TypedDict):
     by_tag: dict[str, Subtotal]
 
 
+class MetricSubtotal(TypedDict):
+    """A metric over some of a run's trials, such as those of one group or tag."""
+
+    planned: Count
+    valid: Count
+    invalid: Count
+    missing: Count
+    ungraded: Count
+    value: float | None
+
+
+class GradingRun(TypedDict):
+    """The run that grades a metric."""
+
+    run: str
+    state: str
+    retracted: bool
+    settings: JsonObject
+    """Who grades, as its attempts declared or else as it was frozen."""
+    status_counts: Counts
+    """The grader's replies. One that is invalid or missing leaves its trial ungraded."""
+    by_arrival: NotRequired[dict[Arrival, Count]]
+    """How those replies arrived, once it has a report."""
+
+
+class PeopleAgreement(TypedDict):
+    """A judge beside the people who gave `right` or `wrong` for the same trials.
+
+    The judge says right when its number is nearer the best than the worst.
+    """
+
+    trials: Count
+    agreements: Count
+    agreement: Share | None
+    kappa: float | None
+    only_judge_right: list[str]
+    """The trials that the judge calls right, and the people wrong."""
+    only_people_right: list[str]
+
+
+class MetricFigures(TypedDict):
+    """One metric of a task. Invalid, missing and ungraded trials count as its worst value."""
+
+    kind: str
+    checked: Literal["recomputed", "recorded"]
+    """Whether `verify` works out each trial's value, or takes it from a grader's stored reply."""
+    scale: Bounds
+    """The worst value and the best."""
+    value: float | None
+    """The mean over planned trials. Null until it is graded."""
+    interval: Bounds | None
+    """Its 95% interval, clustered by group."""
+    total: float | None
+    """The sum over planned trials. Where values are 0 or 1, that is how many are right."""
+    over_valid: float | None
+    """The mean over valid, graded trials."""
+    ungraded: Count
+    """Valid trials for which the grader gave no number on its scale."""
+    pass_at: dict[str, Share | None]
+    """By k, the unbiased estimate that one of k tries passes. Null above the repetitions."""
+    groups: Count
+    """How many independent groups the interval rests on."""
+    by_group: dict[str, MetricSubtotal]
+    by_tag: dict[str, MetricSubtotal]
+    grading: NotRequired[GradingRun]
+    """Only a view has this, and `people`."""
+    people: NotRequired[PeopleAgreement]
+
+
 class ComparedRun(TypedDict):
     """One side of a comparison. Compared case by case, it also has the keys of `Subtotal`."""
 
@@ -223,6 +298,8 @@ class ComparedRun(TypedDict):
     cases_left_out: Count
     """Cases that the other run lacks, where only shared ones were compared."""
     agreement_over_planned_trials: NotRequired[Share | None]
+    value: NotRequired[float | None]
+    """The mean of the metric that is compared."""
     interval: NotRequired[Bounds]
 
 
@@ -239,6 +316,7 @@ class CaseTrials(Subtotal):
 
     decisions: dict[str, Count]
     """Valid responses by the label that they chose."""
+    value: NotRequired[float | None]
 
 
 class FlippedCase(TypedDict):
@@ -255,6 +333,10 @@ class Comparison(TypedDict):
     plan_differences: list[PlanDifference]
     changed_references: Count
     """Cases whose reference differs between the two suites."""
+    metric: NotRequired[str]
+    """What is compared, unless that is agreement."""
+    scale: NotRequired[Bounds]
+    """The metric's worst value and its best."""
     difference: NotRequired[float | None]
     interval: NotRequired[Bounds]
     """The difference's 95% interval, clustered by group."""

@@ -102,7 +102,11 @@ class GateLimits(TypedDict, total=False):
     """A gate: limits that a run's report must keep."""
 
     min_agreement: float
-    """Over planned trials, from 0 to 1."""
+    """Over planned trials, from 0 to 1. For a task it is the same as `min_value`."""
+    metric: str
+    """The metric of a task that `min_value` and `max_value` limit. By default, the headline."""
+    min_value: float
+    max_value: float
     max_invalid: int
     max_missing: int
     max_cells: list[CellLimit]
@@ -121,6 +125,8 @@ class PlanTerms(TypedDict):
     """The one split of the suite that the run takes."""
     note: NotRequired[str]
     gate: NotRequired[GateLimits]
+    judge: NotRequired[JsonObject]
+    """The settings of a task's judge, such as its provider and model. They beat the suite's."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,7 +155,7 @@ class Plan:
     """The run whose responses this one judges anew."""
 
     def term(
-        self, name: Literal["candidate", "settings", "intake", "split", "note", "gate"]
+        self, name: Literal["candidate", "settings", "intake", "split", "note", "gate", "judge"]
     ) -> Json:
         """One of `terms`, or None if it is absent or withheld."""
         return None if self.terms is None else self.terms.get(name)

@@ -2,12 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import TypedDict
 
 from .strict_json import Json, JsonObject
 
 MANIFEST = "suite.json"
 PROMPT = "prompt.md"
 SCHEMA = "response.schema.json"
+GRADED = "graded"
+"""The split of a grading suite that holds the trials with something to grade."""
+
+
+class Grades(TypedDict):
+    """What a grading run grades."""
+
+    run: str
+    metric: str
+
+
+def grading_suite_name(run: str, metric: str) -> str:
+    """The name of the suite that grades a metric. Its version is the hash of the run's plan."""
+    return f"{run}/{metric}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +67,8 @@ class Case:
     split: str | None = None
     tags: tuple[str, ...] = ()
     track: str | None = None
+    metadata: JsonObject | None = None
+    """What a task's graders may see of it, such as the other columns of a data set."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,7 @@ from typing import Literal, NotRequired, TypedDict
 from .reports import Counts, GateCheck, ProblemView, Report, TrialRecord
 from .runs import GateLimits
 from .strict_json import Json, JsonObject
+from .suites import Grades
 
 
 class Identity(TypedDict):
@@ -173,6 +174,9 @@ class PlanView(TypedDict):
     split: str | None
     gate: GateLimits | None
     derived_from: str | None
+    judge: NotRequired[JsonObject]
+    grades: NotRequired[Grades]
+    """What the run grades, if it is a grading run."""
 
 
 class RunView(TypedDict):
@@ -191,6 +195,8 @@ class RunView(TypedDict):
     rejections: int
     """All refused submissions, including those after the seal."""
     headline: NotRequired[JsonObject]
+    awaits_grading: NotRequired[list[str]]
+    """The metrics of a reported run whose grader has not finished. It comes with `headline`."""
     context: NotRequired[Context]
 
 
@@ -217,6 +223,8 @@ class TrialPage(TypedDict):
     """Trials in the plan's shuffled order, with all else that a candidate may be shown."""
 
     prompt: str
+    template: NotRequired[bool]
+    """Whether each input fills the prompt in, rather than following it as the user's message."""
     schema: Json
     """The JSON Schema that a response must meet, if there is one."""
     labels: list[str] | None

@@ -62,7 +62,10 @@ def fingerprint(definition: Definition, cases: Iterable[bytes]) -> str:
 
 
 def case_line(case: Case) -> bytes:
-    fields = {"id": case.id, "reference": case.reference, "digest": case.digest}
+    """A line of the `cases` blob. Format 1 fixes its keys, so metadata goes inside `reference`."""
+    private = {"metadata": case.metadata, "value": case.reference}
+    reference = private if case.metadata else case.reference
+    fields = {"id": case.id, "reference": reference, "digest": case.digest}
     optional = {"group": case.group, "split": case.split, "track": case.track}
     fields.update((name, value) for name, value in optional.items() if value is not None)
     if case.tags:
@@ -73,14 +76,18 @@ def case_line(case: Case) -> bytes:
 def cases_of(event: Event, blobs: Blobs) -> Iterator[Case]:
     for line in chain_blobs.lines(blobs, event.blobs["cases"]):
         fields = orjson.loads(line)
+        reference, metadata = fields["reference"], None
+        if type(reference) is dict and reference.keys() == {"metadata", "value"}:
+            reference, metadata = reference["value"], reference["metadata"]
         yield Case(
             fields["id"],
-            _shared(fields["reference"]),
+            _shared(reference),
             fields["digest"],
             _shared(fields.get("group")),
             _shared(fields.get("split")),
             tuple(map(_shared, fields.get("tags", ()))),
             _shared(fields.get("track")),
+            metadata,
         )
 
 

@@ -2,9 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from copy import deepcopy
 
-from ..protocols import registry
 from ..records.errors import InvalidInput, Refused
 from ..records.events import EventType
 from ..records.reports import Counts
@@ -21,7 +19,7 @@ from ..records.views import (
     Stamp,
     Withdrawal,
 )
-from . import corrections
+from . import corrections, gradings
 from .state import State, suite_of
 
 KIND = "explanation"
@@ -31,13 +29,6 @@ VERDICTS = ("right", "wrong", "unclear")
 
 def counts(run: Run) -> Counts:
     return {"valid": run.valid, "invalid": run.invalid, "missing": run.missing}
-
-
-def headline(run: Run) -> JsonObject:
-    """The few figures that stand beside a run. Empty until it is scored or abandoned."""
-    if not run.headline:
-        return {}
-    return registry.nearest(run.plan.protocol, run.plan.scorer).with_floats(deepcopy(run.headline))
 
 
 def siblings(state: State, run: Run) -> list[Run]:
@@ -76,7 +67,7 @@ def context(state: State, run: Run, size: int) -> Context:
         "ledger_size": size,
         "runs_in_ledger": state.count_runs(),
         "state": run.state.value,
-        "siblings": [_sibling(other) for other in siblings(state, run)],
+        "siblings": [_sibling(state, other) for other in siblings(state, run)],
         "later_rejections": run.later_rejections,
         "annotations": list(map(annotation, annotations)),
         "redactions": list(map(_redaction, redactions)),
@@ -121,8 +112,8 @@ def _split_uses(state: State, run: Run, suite: RegisteredSuite) -> Iterator[Spli
             }
 
 
-def _sibling(run: Run) -> Sibling:
-    figures = headline(run)
+def _sibling(state: State, run: Run) -> Sibling:
+    figures = gradings.headline(state, run)
     return {
         "run": run.name,
         "state": run.state.value,
@@ -160,23 +151,28 @@ def require_judgeable(trial: Trial | None, content: JsonObject) -> None:
         raise Refused("no_response", f'Trial "{trial.id}" has no response, so no explanation.')
 
 
-def tally(run: Run, annotations: Iterable[Remark]) -> Explanations | None:
-    """Trials by the verdict on their explanation, from each actor's latest. None without any."""
-    verdicts: dict[str, dict[str, str]] = defaultdict(dict)
+def verdicts(annotations: Iterable[Remark]) -> dict[str, str]:
+    """Each judged trial's verdict, from each actor's latest. It is `disputed` where they differ."""
+    by_actor: dict[str, dict[str, str]] = defaultdict(dict)
     for remark in annotations:
         verdict = remark.content.get("verdict") if isinstance(remark.content, dict) else None
         if remark.data["kind"] == KIND and remark.trial and verdict in VERDICTS:
-            verdicts[remark.trial][remark.actor] = str(verdict)
-    if not verdicts:
+            by_actor[remark.trial][remark.actor] = str(verdict)
+    given = {trial: set(each.values()) for trial, each in by_actor.items()}
+    return {trial: each.pop() if len(each) == 1 else "disputed" for trial, each in given.items()}
+
+
+def tally(run: Run, annotations: Iterable[Remark]) -> Explanations | None:
+    """Trials by the verdict on their explanation. None without any."""
+    counts = Counter(verdicts(annotations).values())
+    if not counts:
         return None
-    given = (set(by_actor.values()) for by_actor in verdicts.values())
-    counts = Counter(each.pop() if len(each) == 1 else "disputed" for each in given)
     return {
         "right": counts["right"],
         "wrong": counts["wrong"],
         "unclear": counts["unclear"],
         "disputed": counts["disputed"],
-        "not_judged": run.valid + run.invalid - len(verdicts),
+        "not_judged": run.valid + run.invalid - counts.total(),
     }
 
 

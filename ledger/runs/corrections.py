@@ -51,6 +51,8 @@ def require_derivable(state: State, source: Run, suite: RegisteredSuite) -> None
     lifecycle.require(source, "be rescored", *lifecycle.CONCLUDED)
     if registry.nearest(source.plan.protocol, source.plan.scorer).is_blind:
         raise Refused("not_derivable", "A blind review cannot be rescored.")
+    if registry.nearest(source.plan.protocol, source.plan.scorer).is_grading:
+        raise Refused("not_derivable", "Rescore the run that this one grades, and grade that.")
     own = suite_of(state, source.plan.suite)
     if not (own.definition and suite.definition) or suite.id == own.id:
         return

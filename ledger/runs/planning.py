@@ -1,19 +1,20 @@
 """The rules of registering a suite and freezing a plan."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from ..chain.canonical import canonical
+from ..protocols import registry
 from ..protocols.contract import Protocol
 from ..protocols.shared import suite_values
-from ..protocols.shared.characters import is_blank
 from ..records import limits, strict_json
+from ..records.characters import is_blank
 from ..records.errors import Fault, InvalidInput, Refused, TooLarge, quoted
 from ..records.events import RUN_NAME, Draft, EventType
 from ..records.runs import RegisteredSuite, Trial
 from ..records.strict_json import Json, JsonObject
 from ..records.suites import Case, Definition
-from . import scorecard
+from . import gradings, scorecard
 from .state import State
 
 _BOUNDS = {"repetitions": 10_000, "max_attempts": 100, "timeout_seconds": 30 * 24 * 3600}
@@ -54,12 +55,14 @@ def register(state: State, protocol: str, cases: int, definition: Definition | N
 
 def check(proposal: Proposal, definition: Definition | None, protocol: Protocol | None) -> None:
     """Refuse a malformed plan, with all of its faults."""
-    faults = list(_faults(proposal))
+    faults = list(_faults(proposal, protocol.plan_terms if protocol else ()))
     terms = proposal.terms or {}
     intake = terms.get("intake")
     if not faults and definition and protocol and intake != definition.manifest.get("intake"):
         found = protocol.check_definition(definition.with_intake(intake))
         faults = [Fault(f.where.removeprefix("suite.json, "), f.message) for f in found]
+    if not faults and definition and protocol and proposal.terms is not None:
+        faults = list(protocol.check_terms(definition, terms))
     if not faults and definition and protocol and "gate" in terms:
         shared = scorecard.version_for(protocol)
         faults = list(shared.gate_faults(terms["gate"], protocol, definition))
@@ -77,8 +80,9 @@ def unfit_cases(
     if intake in (None, own.manifest.get("intake")):
         return
     definition = own.with_intake(intake)
+    check_case = protocol.case_checker(definition)
     for case, content in cases if protocol.judge(definition).needs_input else ():
-        for message in protocol.check_case(definition, case, strict_json.loads(content)):
+        for message in check_case(case, strict_json.loads(content)):
             yield Fault(f"case {quoted(case.id)}", message)
 
 
@@ -91,6 +95,8 @@ def freeze(
         raise Refused(
             "inputs_redacted", "The suite's inputs were redacted. Register it as a new version."
         )
+    if registry.nearest(suite.protocol, scorer).is_grading:
+        gradings.require_first_and_true(state, suite, proposal.terms, proposal.repetitions)
     data = {
         "suite": suite.id,
         "protocol": suite.protocol,
@@ -148,7 +154,7 @@ def stored_form(name: str, value: Json) -> bytes:
     return content
 
 
-def _faults(proposal: Proposal) -> Iterator[Fault]:
+def _faults(proposal: Proposal, own_terms: Collection[str]) -> Iterator[Fault]:
     if not RUN_NAME.fullmatch(proposal.run):
         yield Fault(
             "run",
@@ -164,7 +170,7 @@ def _faults(proposal: Proposal) -> Iterator[Fault]:
     if proposal.terms is None:
         return
     for name, value in proposal.terms.items():
-        kind = _TERMS.get(name)
+        kind = _TERMS.get(name, dict if name in own_terms else None)
         if kind is None:
             yield Fault(quoted(name), "is not a term of a plan.")
         elif not isinstance(value, kind):

@@ -2,7 +2,7 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import orjson
@@ -30,8 +30,9 @@ from ..records.runs import (
     Via,
 )
 from ..records.strict_json import JsonObject
-from . import contents
-from .state import State, run_of, suite_of, trial_of
+from ..records.suites import Case
+from . import contents, gradings
+from .state import MemoryState, State, run_of, suite_of, trial_of
 
 _CACHED_JUDGES = 64
 
@@ -78,10 +79,19 @@ class Intake:
                 if (content := attachments[role]) is None:
                     return None
                 needed[role] = content
-        if not judge.needs_input:
-            return judge.find(body, None, needed)
-        given = state.input(suite, trial.case)
-        return None if given is None else judge.find(body, strict_json.loads(given), needed)
+        case_input = None
+        if judge.needs_input:
+            if (given := state.input(suite, trial.case)) is None:
+                return None
+            case_input = strict_json.loads(given)
+        if judge.assesses and (cases := _cases(state, run)):
+            return judge.assess(body, case_input, cases[trial.case])
+        return judge.find(body, case_input, needed)
+
+
+def _cases(state: State, run: Run) -> Sequence[Case]:
+    """The run's cases, in scoring and replay. A store's projections hold no score."""
+    return state.cases.get(run.plan.suite, ()) if isinstance(state, MemoryState) else ()
 
 
 def _call_facts(attachment: bytes) -> JsonObject:
@@ -252,6 +262,8 @@ class Projector:
         report = chain_blobs.whole(blobs, event.blobs["report"])
         totals = {} if report is None else orjson.loads(report)
         headline = registry.nearest(run.plan.protocol, run.plan.scorer).headline(totals)
+        if gradings.SUITES in totals:
+            headline[gradings.SUITES] = totals[gradings.SUITES]
         return run._replace(report_seq=event.seq, headline=headline)
 
     def _take_on_trust(self, run: Run, event: Event, blobs: Blobs) -> None:
@@ -260,6 +272,9 @@ class Projector:
         protocol = registry.find(run.plan.protocol, run.plan.scorer)
         if not (wanted and protocol and chain_blobs.holds(blobs, event.blobs["findings"])):
             return
+        prepared = self.intake.prepared(self.state, run.plan)
+        is_unassessed = prepared and prepared[0].assesses and not _cases(self.state, run)
+        fields = () if is_unassessed else protocol.finding_fields
         for line in chain_blobs.lines(blobs, event.blobs["findings"]):
             record = orjson.loads(line)
             trial = self.state.trial(run, record["trial"]) if record["trial"] in wanted else None
@@ -267,7 +282,7 @@ class Projector:
                 continue
             finding = response.finding or Finding(
                 tuple(Problem(**problem) for problem in record["problems"]),
-                {name: record[name] for name in protocol.finding_fields},
+                {name: record[name] for name in fields},
             )
             if finding.status is not response.status:
                 raise IntegrityError(

@@ -8,6 +8,7 @@ versions only. It must still write every key of `Report` and `TrialRecord`, whic
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
+from operator import ge, le
 from typing import cast
 
 from ..chain.canonical import canonical
@@ -16,13 +17,22 @@ from ..protocols.contract import Keys, Protocol
 from ..records.errors import Fault, Refused, quoted
 from ..records.events import EventType
 from ..records.findings import Outcome
-from ..records.reports import GateCheck, Provenance, Report, ReportedPlan, count_statuses
+from ..records.reports import (
+    GateCheck,
+    Provenance,
+    Report,
+    ReportedPlan,
+    StoredGate,
+    count_statuses,
+)
 from ..records.runs import FREE_CAUSES, NOT_STARTED, Cause, Run, Trial, Via
 from ..records.strict_json import Json, JsonObject
 from ..records.suites import Definition
+from . import contents
 from .state import MemoryState, suite_of
 
 _LIMITS = ("min_agreement", "max_invalid", "max_missing", "max_cells")
+_ON_A_VALUE = {"min_agreement": ge, "min_value": ge, "max_value": le}
 _UNUSABLE = ("invalid", "missing")
 
 
@@ -41,7 +51,7 @@ class Scorecard:
             run, (t for t in state.trials[run.name].values() if not t.dormant)
         )
         """Those that count: all but the reserves that never opened."""
-        cases = state.cases[plan.suite]
+        cases = self.cases = state.cases[plan.suite]
         self.outcomes = [
             Outcome(
                 trial.id,
@@ -68,17 +78,22 @@ class Scorecard:
     def report(self) -> bytes:
         """The content of the `report` blob."""
         report = {
-            **self.protocol.report(self.definition, self.outcomes),
+            **self.protocol.report_on_suite(self.definition, self.cases, self.outcomes),
             **{kind: self.statements.get(kind) for kind in self.protocol.statements},
             **self.totals(),
         }
         if gate := self.run.plan.term("gate"):
-            checks = self.gate_checks(gate, report)
-            report["gate"] = {"met": all(check["met"] for check in checks), "checks": checks}
+            report["gate"] = self.gate_result(gate, report)
         return canonical(report)
+
+    @classmethod
+    def gate_result(cls, gate: Keys, report: Keys) -> StoredGate:
+        checks = cls.gate_checks(gate, report)
+        return {"met": all(check["met"] for check in checks), "checks": checks}
 
     def records(self) -> Iterator[JsonObject]:
         """Each trial's `TrialRecord`, with its protocol's keys."""
+        own = self.protocol.recorder(self.definition)
         unread = dict.fromkeys(self.protocol.finding_fields)
         for trial, outcome in zip(self.trials, self.outcomes, strict=True):
             finding, response, case = outcome.finding, trial.response, outcome.case
@@ -95,7 +110,7 @@ class Scorecard:
                 "seq": response.seq if response else None,
                 "via": str(response.via) if response else None,
                 **(finding.values if finding else unread),
-                **self.protocol.record(outcome),
+                **own(outcome),
             }
             if case.tags:
                 record["tags"] = case.tags
@@ -202,7 +217,54 @@ class Scorecard:
         return checks
 
 
-VERSIONS = {1: Scorecard}
+class MetricScorecard(Scorecard):
+    """Version 2, for runs with `metrics`: it names their grading suites, and gates their values."""
+
+    def totals(self) -> Report:
+        suites = self.protocol.grading_suites(self.definition, self.run.plan, self.outcomes)
+        fingerprints = {
+            definition.manifest["grades"]["metric"]: contents.fingerprint(
+                definition, (contents.case_line(case) + b"\n" for case in cases)
+            )
+            for definition, cases in suites
+        }
+        return {**super().totals(), "grading_suites": fingerprints}
+
+    @staticmethod
+    def gate_faults(gate: Keys, protocol: Protocol, definition: Definition) -> Iterator[Fault]:
+        names = [each["name"] for each in definition.manifest.get("metrics", ())]
+        bounds = [name for name in _ON_A_VALUE if name in gate]
+        others = {name: gate[name] for name in gate if name not in (*_ON_A_VALUE, "metric")}
+        if others or not bounds:
+            yield from Scorecard.gate_faults(others, protocol, definition)
+        for name in bounds:
+            if type(gate[name]) not in (int, float):
+                yield Fault(name, "must be a number.")
+        if bounds and not names:
+            yield Fault(bounds[0], "this run has no metric of its own.")
+        elif "metric" in gate and gate["metric"] not in names:
+            yield Fault("metric", f"{quoted(gate['metric'])} is not one of {', '.join(names)}.")
+        elif "metric" in gate and not bounds:
+            yield Fault("metric", "it needs a limit on its value: min_value or max_value.")
+
+    @staticmethod
+    def gate_checks(gate: Keys, report: Keys) -> list[GateCheck]:
+        """A value is compared before rounding. One that awaits its grader meets no limit."""
+        checks: list[GateCheck] = []
+        for limit in filter(gate.__contains__, _ON_A_VALUE):
+            name, bound = gate.get("metric", report["metric"]), gate[limit]
+            value, total = (report["metrics"][name][key] for key in ("value", "total"))
+            met = total is not None and _ON_A_VALUE[limit](
+                Fraction(repr(total)), Fraction(repr(bound)) * report["planned_trials"]
+            )
+            checks.append(
+                {"limit": limit, "bound": bound, "value": value, "met": met, "metric": name}
+            )
+        others = {name: gate[name] for name in gate if name not in _ON_A_VALUE}
+        return checks + Scorecard.gate_checks(others, report)
+
+
+VERSIONS = {1: Scorecard, 2: MetricScorecard}
 
 
 def version_for(protocol: Protocol) -> type[Scorecard]:

@@ -3,9 +3,9 @@
 from hashlib import sha256
 
 from ..chain import blobs
-from ..protocols.shared.characters import is_blank
 from ..records import limits
 from ..records.access import Action, Grant, Role
+from ..records.characters import is_blank
 from ..records.errors import InvalidInput, NotFound, Refused, TooLarge, quoted
 from ..records.events import WORKER_ID, Event, later
 from ..records.runs import Cause, Run

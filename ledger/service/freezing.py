@@ -7,7 +7,7 @@ from itertools import islice
 from tempfile import SpooledTemporaryFile
 
 from ..chain import blobs
-from ..protocols import registry, suite_checks
+from ..protocols import registry
 from ..records import limits
 from ..records.errors import InvalidInput
 from ..records.runs import RegisteredSuite, Run
@@ -37,8 +37,7 @@ class Spool:
 
 
 def registration(suite: Suite) -> Callable[[Transaction], RegisteredSuite]:
-    """The command that registers `suite`."""
-    suite = suite_checks.checked(suite)
+    """The command that registers a suite, which has passed its checks."""
     definition = suite.definition
     parts = {role: Spool(each) for role, each in contents.of_suite(suite).items()}
     fingerprint = contents.fingerprint(definition, parts["cases"])

@@ -11,6 +11,7 @@ from ..protocols import registry
 from ..records.errors import IntegrityError
 from ..records.events import FORMAT_VERSION, Event, EventType
 from ..records.views import Rebuilt
+from ..runs import gradings
 from ..runs.projections import Projector
 from ..runs.state import State
 from ..store.contract import Entry, Log, damaged, newer
@@ -96,9 +97,14 @@ def rebuild(storage: Storage) -> Rebuilt:
 def export(
     snapshot: Snapshot, note: str, file: BinaryIO, run: str | None, with_blobs: bool, start: int
 ) -> None:
-    """Write the events from `start` that `note` signed as a bundle, with all blobs or one run's."""
+    """Write the events from `start` that `note` signed as a bundle.
+
+    It has all blobs, or those of one run and the runs that grade it.
+    """
     log, size = snapshot.log, Checkpoint.unverified(note).size
-    suite = None if run is None else snapshot.run(run).plan.suite
+    chosen = [] if run is None else [snapshot.run(run)]
+    chosen += [each for one in chosen for each in gradings.of(snapshot.state, one).values()]
+    owners = {name for each in chosen for name in (each.name, each.plan.suite)}
     if log.size() < size:
         raise IntegrityError("behind_checkpoint", "The ledger is behind its own checkpoint.")
 
@@ -107,7 +113,7 @@ def export(
 
     def blobs() -> Iterator[bytes]:
         for event in map(Entry.event, entries() if with_blobs else ()):
-            if run is None or event.run == run or event.hash == suite:
+            if run is None or (event.run or event.hash) in owners:
                 yield from filter(None, map(log.get, bundle.blob_order(event)))
 
     bundle.write(file, note, lambda: (entry.body for entry in entries()), blobs)

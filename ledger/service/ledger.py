@@ -6,22 +6,25 @@ from os import PathLike
 from pathlib import Path
 from typing import BinaryIO, Self, TypeVar
 
+from ..protocols import suite_checks
 from ..records import limits
 from ..records import views as shown
 from ..records.access import ACTIONS, Action, Grant, Role
+from ..records.errors import InvalidInput, quoted
 from ..records.events import LOCAL, Draft, Event, timestamp
 from ..records.interface import Connection
 from ..records.reports import Comparison
 from ..records.runs import Cause, Run, Submission, Unreadable, Via
 from ..records.strict_json import JsonObject
 from ..records.suites import Suite
-from ..runs import context, lifecycle, permissions, planning
+from ..runs import context, gradings, lifecycle, permissions, planning
 from ..runs.contents import Contents
 from ..store.contract import WAIT_SECONDS
 from ..store.disk import StorageErrors
 from . import (
     arguments,
     commands,
+    comparing,
     freezing,
     history,
     opening,
@@ -80,7 +83,7 @@ class Ledger(Connection):
 
     def register(self, suite: Suite) -> shown.SuiteView:
         with StorageErrors():
-            command = freezing.registration(suite)
+            command = freezing.registration(suite_checks.checked(suite))
         return showing.of_suite(self._write(command))
 
     def plan(
@@ -98,10 +101,11 @@ class Ledger(Connection):
         split: str | None = None,
         note: str | None = None,
         gate: JsonObject | None = None,
+        judge: JsonObject | None = None,
         attachments: Mapping[str, bytes] | None = None,
     ) -> shown.RunView:
         optional = {"intake": intake, "settings": settings or None, "split": split, "note": note}
-        optional["gate"] = gate
+        optional |= {"gate": gate, "judge": judge or None}
         terms = {"candidate": candidate} | {k: v for k, v in optional.items() if v is not None}
         proposal = planning.Proposal(
             run, repetitions, max_attempts, timeout_seconds, retrospective, terms
@@ -211,6 +215,23 @@ class Ledger(Connection):
         self._write(command)
         return self.score(new_run, trials=False)
 
+    def grade(self, run: str, metric: str) -> shown.RunView:
+        with self._read() as snapshot:
+            source = snapshot.run(run)
+            lifecycle.require(source, "be graded", *lifecycle.CONCLUDED)
+            if metric not in gradings.awaited(source):
+                why = f'Run "{run}" leaves no metric {quoted(metric)} to a grader.'
+                raise InvalidInput("unknown_metric", why)
+            if planned := gradings.of(snapshot.state, source).get(metric):
+                return self.run(planned.name)
+            suite = scoring.grading_suite(snapshot, source, metric)
+            proposal = scoring.grading_plan(snapshot, source, metric, suite)
+            registration = freezing.registration(suite)
+        registered = self._write(registration)
+        with self._read() as snapshot:
+            command = freezing.plan(snapshot, registered.id, proposal, {}, self._environment.random)
+        return self.run(self._write(command).name)
+
     def close(self, run: str) -> shown.RunView:
         return self._step(run, lifecycle.close)
 
@@ -310,9 +331,12 @@ class Ledger(Connection):
         with self._read() as snapshot:
             return showing.rejections(snapshot, snapshot.run(run), after or 0, limit)
 
-    def compare(self, a: str, b: str, *, shared_cases: bool = False) -> Comparison:
+    def compare(
+        self, a: str, b: str, *, shared_cases: bool = False, metric: str | None = None
+    ) -> Comparison:
         with self._read() as snapshot:
-            return reporting.compare(snapshot, snapshot.run(a), snapshot.run(b), shared_cases)
+            runs = snapshot.run(a), snapshot.run(b)
+            return comparing.compare(snapshot, *runs, shared_cases, metric)
 
     def gate(self, run: str, limits: JsonObject | None = None) -> shown.GateResult:
         with self._read() as snapshot:

@@ -1,4 +1,4 @@
-"""Reading what a run came to: its report, findings and trials, and how it compares or is gated."""
+"""Reading what a run came to: its report, findings and trials, and whether it meets a gate."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -12,19 +12,18 @@ from ..chain.checkpoints import Checkpoint
 from ..chain.notes import encode_base64
 from ..protocols import registry
 from ..protocols.contract import Keys, Protocol
-from ..protocols.shared import agreement
 from ..records import limits
 from ..records import views as shown
-from ..records.errors import InvalidInput, Refused, quoted
+from ..records.errors import InvalidInput
 from ..records.events import EventType
 from ..records.findings import Status
-from ..records.reports import ComparedRun, Comparison, GateCheck, Report, TrialRecord
+from ..records.reports import GateCheck, TrialRecord
 from ..records.runs import Response, Run, RunState, Trial
-from ..records.strict_json import Json
-from ..runs import context, lifecycle, scorecard
+from ..records.strict_json import Json, JsonObject
+from ..runs import context, gradings, lifecycle, scorecard
 from ..store.checking import differs
 from ..store.contract import damaged
-from . import arguments, showing, submissions
+from . import arguments, metric_views, showing, submissions
 from .transaction import Snapshot
 
 _SHOWN_REJECTIONS = 100
@@ -33,9 +32,14 @@ _SHOWN_REJECTIONS = 100
 def report(snapshot: Snapshot, run: Run, with_trials: bool) -> shown.ReportView:
     """The stored report with its context, and with its records if they are wanted."""
     view: shown.ReportView = orjson.loads(b"".join(_lines(snapshot, run, "report")))
+    if gradings.awaited(run):
+        metric_views.add_grades(snapshot, run, cast(JsonObject, view))
+        if frozen := run.plan.term("gate"):
+            view["gate"] = scorecard.version_for(_protocol(run)).gate_result(frozen, view)
     view["context"] = context.context(snapshot.state, run, snapshot.log.size())
     if with_trials:
-        view["trials"] = list(_records(snapshot, run))
+        view["trials"] = list(records(snapshot, run))
+        metric_views.add_answers(snapshot, run, view["trials"])
     return _protocol(run).with_floats(view)
 
 
@@ -51,8 +55,10 @@ def _lines(snapshot: Snapshot, run: Run, role: str, skip: int = 0) -> Iterator[b
     return blobs.lines(snapshot.log, ids[first:], skip)
 
 
-def _records(snapshot: Snapshot, run: Run) -> Iterator[TrialRecord]:
-    return map(orjson.loads, _lines(snapshot, run, "findings"))
+def records(snapshot: Snapshot, run: Run) -> Iterator[TrialRecord]:
+    """A run's stored records, with its graders' scores."""
+    stored = map(orjson.loads, _lines(snapshot, run, "findings"))
+    return map(grade, stored) if (grade := metric_views.grader(snapshot, run)) else stored
 
 
 def findings(
@@ -64,9 +70,10 @@ def findings(
         arguments.code(Status, "status", wanted["status"])
     found = _matching(snapshot, run, wanted, after)
     taken, following = showing.page(found, limit, lambda each: each[2], lambda each: each[1])
-    records = [record for record, _, _ in taken]
-    _protocol(run).with_floats({"trials": records})
-    return {"findings": records, "next": following}
+    listed = [record for record, _, _ in taken]
+    metric_views.add_answers(snapshot, run, listed)
+    _protocol(run).with_floats({"trials": listed})
+    return {"findings": listed, "next": following}
 
 
 def _matching(
@@ -77,11 +84,12 @@ def _matching(
     lines = _lines(snapshot, run, "findings", max(after - 1, 0))
     if after < 0 or (after and next(lines, None) != b""):
         raise InvalidInput("invalid_field", "after: this is not a page's `next`.")
-    marks = [_mark(name, value) for name, value in wanted.items()]
+    grade = metric_views.grader(snapshot, run)
+    marks = [_mark(k, value) for k, value in wanted.items() if not (grade and k == "agrees")]
     for line in lines:
         after += len(line) + 1
         if all(map(line.__contains__, marks)):
-            record = orjson.loads(line)
+            record = grade(orjson.loads(line)) if grade else orjson.loads(line)
             if all(_has(record, name, value) for name, value in wanted.items()):
                 yield record, len(line), after
 
@@ -166,85 +174,6 @@ def _response(snapshot: Snapshot, run: Run, response: Response, note: str) -> sh
         "attachments": {role: ids for role, ids in event.blobs.items() if role != "response"},
         "receipt": receipt,
     }
-
-
-def compare(snapshot: Snapshot, a: Run, b: Run, shared_cases: bool) -> Comparison:
-    """Run `a` minus run `b`: in their protocol's own way, or else by agreement on each case."""
-    reports = [report(snapshot, run, with_trials=False) for run in (a, b)]
-    records = [_records(snapshot, run) for run in (a, b)]
-    changed_references, left_out = 0, (0, 0)
-    figures = _protocol(a).compare(reports, records) or _protocol(b).compare(reports, records)
-    if figures is None:
-        for run in (a, b):
-            if not _protocol(run).measures_agreement:
-                why = f'Run "{run.name}" ({run.plan.protocol}) has no agreement to compare.'
-                raise Refused("no_agreement", why)
-        if shared_cases:
-            in_a, in_b = ({record["case"] for record in each} for each in records)
-            left_out, shared = (len(in_a - in_b), len(in_b - in_a)), in_a & in_b
-            if not shared:
-                raise Refused("different_cases", "The runs have no case in common.")
-            records = [filter(lambda r: r["case"] in shared, _records(snapshot, x)) for x in (a, b)]
-        figures = dict(agreement.compare(*records))
-        changed_references = _changed_references(snapshot, a, b)
-    first, second = map(_terms, reports)
-    comparison: Comparison = {
-        "a": figures["a"] | _compared(a, reports[0], left_out[0]),
-        "b": figures["b"] | _compared(b, reports[1], left_out[1]),
-        "plan_differences": [
-            {"term": term, "a": first.get(term), "b": second.get(term)}
-            for term in sorted({*first, *second})
-            if first.get(term) != second.get(term)
-        ],
-        "changed_references": changed_references,
-        "production_authorization": "not_assessed",
-    }
-    return cast(Comparison, {**figures, **comparison})
-
-
-def _changed_references(snapshot: Snapshot, a: Run, b: Run) -> int:
-    """How many shared cases differ in their reference. One that differs in its input raises."""
-    if a.plan.suite == b.plan.suite:
-        return 0
-    split = a.plan.term("split")
-    cases = snapshot.cases(snapshot.suite_of(a))
-    first = {case.id: case for case in cases if split in (None, case.split)}
-    changed = 0
-    for case in snapshot.cases(snapshot.suite_of(b)):
-        if other := first.get(case.id):
-            if other.digest != case.digest:
-                raise Refused(
-                    "different_cases",
-                    f"The runs have different cases: {quoted(case.id)} has another input in each. "
-                    "Compare runs that were planned on the same cases.",
-                )
-            changed += other.reference != case.reference
-    return changed
-
-
-def _compared(run: Run, stored: Keys, left_out: int) -> ComparedRun:
-    keys = ("run", "candidate", "retrospective", "planned_trials", "status_counts", "interval")
-    named = {key: stored[key] for key in (*keys, "agreement_over_planned_trials") if key in stored}
-    named |= {"state": run.state.value, "retracted": run.retracted, "cases_left_out": left_out}
-    return cast(ComparedRun, named)
-
-
-def _terms(stored: Report) -> dict[str, Json]:
-    """What was frozen, with each setting and each part of the intake rule on its own."""
-    plan = {key: value for key, value in stored["plan"].items() if key not in ("seq", "hash")} | {
-        "protocol": stored["protocol"],
-        "scorer": stored["scorer"],
-        "retrospective": stored["retrospective"],
-        "suite": {"name": stored["suite"]["name"], "version": stored["suite"]["version"]},
-        "settings": stored["provenance"]["settings"],
-    }
-    flat: dict[str, Json] = {}
-    for name, value in plan.items():
-        if isinstance(value, dict):
-            flat.update((f"{name}.{key}", part) for key, part in value.items())
-        else:
-            flat[name] = value
-    return flat
 
 
 def gate(snapshot: Snapshot, run: Run, given: Keys | None) -> shown.GateResult:

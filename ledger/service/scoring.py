@@ -1,14 +1,18 @@
 """Scoring a run, and deriving one that is scored anew. The long work comes before the lock."""
 
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 from ..chain import blobs
 from ..protocols import registry
+from ..records import strict_json
 from ..records.errors import Refused
-from ..records.events import Draft, Event
+from ..records.events import RUN_NAME, Draft, Event
 from ..records.runs import Run, Submission, Trial, Via
-from ..records.strict_json import JsonObject
-from ..runs import collection, contents, corrections, lifecycle, scorecard
+from ..records.strict_json import Json, JsonObject
+from ..records.suites import Case, Suite
+from ..runs import collection, contents, corrections, gradings, lifecycle, scorecard
 from ..runs.planning import Proposal
 from ..runs.projections import Projector
 from ..runs.state import MemoryState
@@ -39,12 +43,7 @@ def conclusion(
 
 def results(snapshot: Snapshot, run: Run) -> dict[str, Iterable[bytes]]:
     """The `report` and `findings` blobs. They come of a full replay, never of the projections."""
-    registry.require(run.plan.protocol, run.plan.scorer)
-    with MemoryState() as state:
-        projector = Projector(state)
-        projector.apply(snapshot.event(snapshot.suite_of(run).seq), snapshot.log)
-        for entry in snapshot.state.entries_of(run):
-            projector.apply(entry.event(), snapshot.log)
+    with _replayed(snapshot, run) as (state, projector):
         folded = state.run(run.name)
         if projector.unjudged or projector.unread_calls or not (folded and folded.plan.terms):
             raise damaged(f'a blob of run "{run.name}" is absent')
@@ -58,6 +57,51 @@ def results(snapshot: Snapshot, run: Run) -> dict[str, Iterable[bytes]]:
             "report": blobs.split([card.report()]),
             "findings": freezing.Spool(blobs.pieces(card.findings())),
         }
+
+
+@contextmanager
+def _replayed(snapshot: Snapshot, run: Run) -> Iterator[tuple[MemoryState, Projector]]:
+    """The state that a run's own events and its suite come to."""
+    registry.require(run.plan.protocol, run.plan.scorer)
+    with MemoryState() as state:
+        projector = Projector(state)
+        projector.apply(snapshot.event(snapshot.suite_of(run).seq), snapshot.log)
+        for entry in snapshot.state.entries_of(run):
+            projector.apply(entry.event(), snapshot.log)
+        yield state, projector
+
+
+def grading_suite(snapshot: Snapshot, run: Run, metric: str) -> Suite:
+    """The suite that puts each of a run's valid responses to the grader of one metric."""
+    with _replayed(snapshot, run) as (state, projector):
+        prepared = projector.intake.prepared(state, run.plan)
+        if projector.unjudged or prepared is None:
+            why = f'Run "{run.name}" cannot be graded, since a response or its inputs are redacted.'
+            raise Refused("not_gradable", why)
+        (judge, suite), card = prepared, scorecard.of(state, run)
+        suites = card.protocol.grading_suites(card.definition, run.plan, card.outcomes)
+        definition, cases = next(s for s in suites if s[0].manifest["grades"]["metric"] == metric)
+
+        def question(trial: Trial, case: Case) -> Json:
+            if not (case.split and trial.response):
+                return trial.id
+            body = blobs.whole(snapshot.log, snapshot.event(trial.response.seq).blobs["response"])
+            case_input = strict_json.loads(state.input(suite, trial.case) or b"null")
+            return judge.question(metric, body or b"", case_input, card.cases[trial.case])
+
+        inputs = list(map(strict_json.dumps, map(question, card.trials, cases)))
+    return Suite(definition, cases, inputs)
+
+
+def grading_plan(snapshot: Snapshot, run: Run, metric: str, suite: Suite) -> Proposal:
+    """The plan of a grading run. It is named RUN.METRIC, unless that is too long or taken."""
+    name = f"{run.name}.{re.sub('[^A-Za-z0-9_-]', '-', metric)}"
+    if not RUN_NAME.fullmatch(name) or snapshot.state.run(name):
+        name = f"{name[:55]}.{gradings.awaited(run)[metric][:8]}"
+    plan, terms = run.plan, gradings.terms(suite.definition)
+    allowed = suite.definition.manifest["metric"].get("timeout", 0)
+    seconds = max(plan.timeout_seconds, 60 + int(allowed))
+    return Proposal(name, 1, plan.max_attempts, seconds, False, terms)
 
 
 def derivation(
@@ -87,6 +131,7 @@ def derivation(
         "split": plan.term("split"),
         "settings": source.settings or plan.term("settings"),
         "intake": intake,
+        "judge": plan.term("judge"),
     }
     terms = {key: value for key, value in terms.items() if value is not None}
     proposal = Proposal(

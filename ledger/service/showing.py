@@ -8,13 +8,14 @@ from typing import TypeVar, cast, get_args
 
 from ..chain import blobs, events, merkle
 from ..chain.notes import encode_base64
+from ..protocols import registry
 from ..records import limits
 from ..records import views as shown
 from ..records.access import Grant
 from ..records.errors import InvalidInput, NotFound, quoted
 from ..records.events import Event, EventType
 from ..records.runs import RegisteredSuite, Remark, Run, RunState, Trial
-from ..runs import collection, context, corrections, lifecycle
+from ..runs import collection, context, corrections, gradings, lifecycle
 from ..store.contract import Entry, Log, damaged
 from .arguments import code, within
 from .transaction import Snapshot
@@ -98,8 +99,15 @@ def of_run(snapshot: Snapshot, run: Run, with_headline: bool) -> shown.RunView:
         "status_counts": context.counts(run),
         "rejections": run.rejections + run.later_rejections,
     }
+    if (judge := plan.term("judge")) is not None:
+        view["plan"]["judge"] = deepcopy(judge)
+    if grades := gradings.source(snapshot.suite_of(run)):
+        view["plan"]["grades"] = deepcopy(grades)
     if with_headline and run.headline is not None:
-        view["headline"] = context.headline(run)
+        view["headline"] = gradings.headline(snapshot.state, run)
+        if awaited := gradings.awaited(run):
+            done = [k for k, each in gradings.of(snapshot.state, run).items() if each.report_seq]
+            view["awaits_grading"] = [metric for metric in awaited if metric not in done]
     return view
 
 
@@ -163,9 +171,10 @@ def trials(
         return fields
 
     # Definitions and plans are cached, so a caller must not be able to change them.
-    known = suite.definition
+    known, protocol = suite.definition, registry.nearest(run.plan.protocol, run.plan.scorer)
     return {
         "prompt": known.prompt if known else "",
+        "template": bool(known and protocol.is_template(known)),
         "schema": deepcopy(known.schema) if known else None,
         "labels": deepcopy(known.manifest.get("labels")) if known else None,
         "settings": deepcopy(run.settings or run.plan.term("settings") or {}),

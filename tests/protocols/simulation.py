@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import betaincinv
 
-from evidence_ledger.protocols.shared.agreement import compare
+from evidence_ledger.protocols.shared.pairing import compare
 from evidence_ledger.protocols.shared.shares import share_bounds
 
 

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import ttest_rel
 
-from evidence_ledger.protocols.shared.agreement import compare
+from evidence_ledger.protocols.shared.pairing import compare
 from evidence_ledger.records.errors import Refused
 from tests.protocols import simulation
 from tests.protocols.outcomes import outcome, published, records_of

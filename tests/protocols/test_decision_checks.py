@@ -73,7 +73,7 @@ def test_a_bad_rule_is_refused_by_key_and_nothing_is_printed(rule, where, capfd)
 
 
 def test_the_published_schema_agrees_with_the_check():
-    validator = Draft202012Validator(published.schema("decision-intake"))
+    validator = Draft202012Validator(published.schema("intake"))
     text = {"format": "text", "strip": True, "pattern": "(a)", "pick": "last", "map": {"a": "deny"}}
     for rule in ({}, text, JSON, BOUND | {"decision": "d", "non_blank": ["why"], "map": {}}):
         assert validator.is_valid(rule)

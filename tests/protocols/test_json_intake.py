@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evidence_ledger.protocols.decision.protocol import PROTOCOL
-from evidence_ledger.protocols.shared import problems
+from evidence_ledger.records import problems
 from evidence_ledger.records.suites import Definition
 
 LABELS = ["permit", "deny", "hold"]

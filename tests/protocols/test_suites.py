@@ -205,7 +205,7 @@ def variations(base, keys):
 def test_the_case_schema_agrees_with_the_code():
     schema = schemas.load("case")
     Draft202012Validator.check_schema(schema)
-    keys = [*(schema["properties"].keys() - {"reference"}), "other"]
+    keys = [*(schema["properties"].keys() - {"reference", "metadata"}), "other"]
     for value in [*VALUES, case(2.0), *variations(case(), keys)]:
         assert Draft202012Validator(schema).is_valid(value) == (not faults(body([value]))), value
 

@@ -10,7 +10,7 @@ from flask import Blueprint, Response, request
 from evidence_ledger.protocols.contract import Keys
 from evidence_ledger.protocols.discipline.protocol import NOTICE
 from evidence_ledger.protocols.discipline.rules import SLOTS
-from evidence_ledger.protocols.shared.characters import is_blank
+from evidence_ledger.records.characters import is_blank
 from evidence_ledger.records.errors import InvalidInput, LedgerError, NotFound, Refused
 from evidence_ledger.records.interface import Connection, every
 

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from evidence_ledger.chain.canonical import canonical
 from evidence_ledger.protocols.shared import suite_values
-from evidence_ledger.protocols.shared.characters import is_blank
 from evidence_ledger.protocols.shared.suite_values import Unfit
+from evidence_ledger.records.characters import is_blank
 from evidence_ledger.records.errors import Fault, InvalidInput, quoted
 from evidence_ledger.records.interface import Connection, every
 from evidence_ledger.records.runs import Submission

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from evidence_ledger.protocols.contract import Keys
 from evidence_ledger.protocols.discipline import rules
 from evidence_ledger.protocols.discipline.protocol import AGAINST, AUDIT, BOTTLENECK, UNCHANGED
-from evidence_ledger.protocols.shared.characters import is_blank
+from evidence_ledger.records.characters import is_blank
 from evidence_ledger.records.strict_json import Json, JsonObject
 
 from . import prompts

@@ -8,10 +8,9 @@ from ...records.reports import AgreementFigures, Count, Share
 from ...records.strict_json import Json
 from ...records.suites import Definition
 from ..contract import Judge, Keys, Protocol
-from ..shared import agreement
+from ..shared import agreement, intake
 from ..shared.shares import ratio
 from . import checks
-from .intake import JsonJudge, TextJudge
 
 Matrix = dict[str, dict[str, Count]]
 
@@ -65,6 +64,7 @@ class DecisionFigures(AgreementFigures, PermitFigures):
 
 class Decision(Protocol):
     name, version, shared_keys = "decision", 1, 1
+    manifest_keys = ("data", "template")
     finding_fields = ("decision",)
     answer_field = "decision"
     record_type, report_type = DecisionRecord, DecisionFigures
@@ -72,16 +72,14 @@ class Decision(Protocol):
 
     check_definition = staticmethod(checks.check_definition)
     check_case = staticmethod(checks.check_case)
+    is_template = staticmethod(checks.is_template)
 
     def matrix_labels(self, definition: Definition) -> list[str]:
         return list(definition.manifest["labels"])
 
     def judge(self, definition: Definition) -> Judge:
-        rule = definition.manifest.get("intake", {})
-        spellings = checks.spellings(definition.manifest)
-        if rule.get("format") == "json":
-            return JsonJudge(rule, spellings, definition.schema)
-        return TextJudge(rule, spellings)
+        manifest = definition.manifest
+        return intake.judge(manifest.get("intake", {}), manifest["labels"], definition.schema)
 
     def record(self, outcome: Outcome) -> Keys:
         agrees = outcome.status is Status.VALID and _matches(outcome)

@@ -10,13 +10,13 @@ from fractions import Fraction
 from hashlib import sha256
 from typing import Literal, NotRequired, TypedDict
 
+from ...records.characters import is_blank
 from ...records.errors import Fault
 from ...records.findings import Finding, Outcome, Problem, Status
 from ...records.reports import Bounds, Count, Share
 from ...records.strict_json import Json, JsonObject
 from ...records.suites import Case, Definition
 from ..contract import Judge, Keys, Protocol, unused_parts
-from ..shared.characters import is_blank
 from ..shared.shares import ratio, rounded, share_bounds
 from . import rules
 from .rules import RULES

@@ -9,7 +9,7 @@ import string
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ..shared.characters import WHITE_SPACE, is_blank
+from ...records.characters import WHITE_SPACE, is_blank
 
 PLANS = ("answer", "ask", "decline")
 CONFIDENCES = ("low", "medium", "high")

@@ -16,7 +16,7 @@ from ...records.reports import AgreementFigures, Bounds, Count
 from ...records.runs import NOT_STARTED
 from ...records.strict_json import Json, JsonObject
 from ...records.suites import SCHEMA, Case, Definition
-from ..contract import Judge, Keys, Protocol
+from ..contract import AGREEMENT, Judge, Keys, Measure, Protocol
 from ..shared import agreement, suite_values
 from ..shared.shares import rounded
 
@@ -210,6 +210,17 @@ class Graded(Protocol):
             ],
         }
 
+    def measures(self, report: Keys) -> list[Measure]:
+        """The score itself comes first, unless it is only ever 0 or 1 and so says the same."""
+        if not report["score_range"]:
+            return [AGREEMENT]
+        (least, most), rule = report["score_range"], report["harness"]
+        ends = [min(least, 0), max(most, 1)]
+        if rule["pass_max"] is not None and rule["pass_min"] is None:
+            ends.reverse()
+        score = Measure("score", ends[0], ends[1], _valid_score, is_observed=True)
+        return [AGREEMENT, score] if report["partial_scores"] == 0 else [score, AGREEMENT]
+
 
 PROTOCOL = Graded()
 
@@ -235,6 +246,10 @@ def _is_mark(value: Json) -> bool:
 
 def _invalid(code: str, score: float | None = None) -> Finding:
     return Finding((Problem(code),), {"score": score, "passed": None})
+
+
+def _valid_score(record: Keys) -> float | None:
+    return record["score"] if record["status"] == Status.VALID else None
 
 
 def _passed(outcome: Outcome) -> bool:

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 
 from ...records import strict_json
+from ...records.characters import is_blank
 from ...records.findings import Finding, Problem
+from ...records.problems import pointer, settled
 from ...records.strict_json import Json, JsonObject
 from ..contract import Judge
-from ..shared.characters import is_blank
-from ..shared.problems import pointer, settled
 from ..shared.shares import rounded
 from . import world
 from .cases import (

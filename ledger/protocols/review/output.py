@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from ...records import strict_json
+from ...records.characters import WHITE_SPACE, is_blank
 from ...records.errors import quoted
 from ...records.findings import Problem
+from ...records.problems import pointer
 from ...records.strict_json import Json, JsonError, JsonObject
-from ..shared.characters import WHITE_SPACE, is_blank
-from ..shared.problems import pointer
 from .quotes import Quotable, has_text
 
 SPACE = WHITE_SPACE + "\ufeff"

@@ -9,14 +9,13 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import TypedDict
 
-from ...records import strict_json
+from ...records import problems, strict_json
 from ...records.errors import Fault, InvalidInput, quoted
 from ...records.findings import Finding, Outcome, Status
 from ...records.reports import Count, Share
 from ...records.strict_json import Json, JsonObject
 from ...records.suites import Case, Definition
 from ..contract import Judge, Protocol, Slot
-from ..shared import problems
 from ..shared.shares import ratio
 from . import output, study
 from .output import FAIL, PASS, Reading, read_output, verdict_of

@@ -3,7 +3,7 @@
 import re
 from unicodedata import ucd_3_2_0
 
-from ..shared.characters import is_blank
+from ...records.characters import is_blank
 
 _QUOTE_MARKS = (
     '"\u00ab\u00bb\u02bc\u2018\u2019\u201a\u201b\u201c\u201d\u201e\u201f\u2032\u2039\u203a'

@@ -12,9 +12,9 @@ from typing import Any
 from urllib.parse import unquote
 
 from ...records.findings import Problem
+from ...records.problems import pointer
 from ...records.strict_json import Json
 from . import patterns, schema_subset
-from .problems import pointer
 
 # Findings depend on how steps are counted, so neither that nor this limit ever changes.
 STEPS = 100_000

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from urllib.parse import unquote
 
 from ...records.errors import Fault, quoted
+from ...records.problems import pointer
 from ...records.strict_json import Json, JsonObject
 from ...records.suites import SCHEMA
 from . import patterns
-from .problems import pointer
 
 Path = tuple[str | int, ...]
 

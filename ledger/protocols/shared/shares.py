@@ -8,11 +8,17 @@ from fractions import Fraction
 from math import isqrt
 
 PLACES = 6
+UNIT: int = 10**PLACES
 
 
 def rounded(value: Fraction | float) -> float:
     """A number to six places, a tie going to the even digit. Exact, so every machine agrees."""
     return float(round(Fraction(value), PLACES))
+
+
+def in_units(value: float) -> int:
+    """A number of six places, in millionths."""
+    return int(value) * UNIT if value == int(value) else round(Fraction(value) * UNIT)
 
 
 def ratio(part: int, whole: int) -> float | None:

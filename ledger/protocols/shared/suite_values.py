@@ -1,5 +1,6 @@
 """Checks of single values in a suite: names, text, and JSON that can be stored unchanged."""
 
+import hashlib
 import re
 from collections.abc import Callable, Iterable, Iterator
 
@@ -128,3 +129,23 @@ def _deeper(value: Json, depth: int) -> bool:
         return False
     members = value.values() if isinstance(value, dict) else value
     return depth == 0 or any(_deeper(member, depth - 1) for member in members)
+
+
+def input_digest(value: Json) -> str:
+    """The hash that identifies an input across suites, whatever the order of its keys."""
+    try:
+        content = canonical(value)
+    except ValueError:
+        content = _with_long_integers(value)
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
+def _with_long_integers(value: Json) -> bytes:
+    """RFC 8785 bytes, except that an integer which a double cannot hold keeps its digits."""
+    if isinstance(value, dict):
+        keys = sorted(value, key=lambda key: key.encode("utf-16-be"))
+        members = (canonical(key) + b":" + _with_long_integers(value[key]) for key in keys)
+        return b"{" + b",".join(members) + b"}"
+    if isinstance(value, list | tuple):
+        return b"[" + b",".join(map(_with_long_integers, value)) + b"]"
+    return b"%d" % value if type(value) is int else canonical(value)

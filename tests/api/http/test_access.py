@@ -33,6 +33,7 @@ ALLOWED = {
     "POST /v1/runs/{run}/rejections": WRITERS,
     "POST /v1/runs/{run}/seal": OPERATOR,
     "POST /v1/runs/{run}/score": OPERATOR,
+    "POST /v1/runs/{run}/grade": OPERATOR,
     "POST /v1/runs/{run}/close": OPERATOR,
     "POST /v1/runs/{run}/abandon": OPERATOR,
     "POST /v1/runs/{run}/retract": OPERATOR,

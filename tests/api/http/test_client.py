@@ -103,6 +103,7 @@ def calls(ledger, suite):
         ("gate", ("main", {"max_invalid": 0}), {}),
         ("gate", ("main", {"min_agreement": 2}), {}),
         ("rescore", ("main", "anew"), {"intake": {"format": "json"}}),
+        ("grade", ("main", "accuracy"), {}),
         ("rescore", ("spare", "early"), {}),
         ("compare", ("anew", "main"), {"shared_cases": True}),
         ("compare", ("main", "spare"), {}),

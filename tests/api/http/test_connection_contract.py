@@ -15,6 +15,7 @@ from evidence_ledger.chain.checkpoints import Checkpoint
 from evidence_ledger.chain.notes import VerifierKey
 from evidence_ledger.records import errors
 from evidence_ledger.records.interface import every
+from tests.protocols.task import tasks
 from tests.servers import running
 from tests.service.kit import content, plan, refused, suite
 
@@ -209,3 +210,13 @@ def test_unknown_names_and_wrong_types_are_refused_alike(ledger):
         ledger.runs(limit="1")
     with pytest.raises(TypeError):
         ledger.seal()
+
+
+def test_a_task_is_graded_once_and_compared_on_any_metric(ledger, run):
+    suite_ = tasks.task(["a", "b"], tasks.EXACT, tasks.JUDGE, name=run)
+    tasks.scored(ledger, suite_, ["a", "x"], run, judge={"model": "other"})
+    tasks.scored(ledger, suite_, [None, None], f"{run}b")
+    assert ledger.grade(run, "quality") == ledger.grade(run, "quality")
+    quality = tasks.graded(ledger, ["Score: 5", "Score: 2"], run)["metrics"]["quality"]
+    assert (quality["value"], quality["grading"]["settings"]["model"]) == (3.5, "other")
+    assert ledger.compare(run, f"{run}b", metric="quality")["difference"] == 2.5

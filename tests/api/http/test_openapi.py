@@ -10,6 +10,7 @@ from openapi_spec_validator import OpenAPIV31SpecValidator
 from evidence_ledger.api.http.routes import ROUTES
 from evidence_ledger.protocols import suite_checks
 from tests.api.http.sites import answer, lines, serving
+from tests.protocols.task import tasks
 
 EXAMPLES = os.environ.get("API_FUZZ_EXAMPLES", "3")
 
@@ -60,6 +61,8 @@ def test_a_success_of_every_route_is_as_the_document_describes(site, starter, ru
     ask("retract", {"reason": "Mistaken."})
     ask("revoke_token", id=ask("create_token", {"role": "reader", "expires_in": 60})["id"])
     ask("blob", id=ask("events", query=f"?run={run}")["events"][0]["blobs"]["plan"][0])
+    tasks.scored(site.ledger, tasks.task(["a"], tasks.JUDGE), ["a"], f"{run}-judged")
+    ask("grade", {"metric": "quality"}, run=f"{run}-judged")
     ask("schema", id="report")
     ask("inclusion_proof", query="?seq=1&size=3")
     ask("consistency_proof", query="?old_size=1&size=3")

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evidence_ledger.chain.canonical import canonical
-from evidence_ledger.protocols.shared.problems import DESCRIPTIONS
+from evidence_ledger.records.problems import DESCRIPTIONS
 from tests.protocols.reflection.trials import (
     NOWHERE,
     TO_BLUE,

@@ -1,21 +1,24 @@
-"""The decision protocol's two judges, which find the label in a text or a JSON response."""
+"""Intake: finding the answer in a text or a JSON response. It is one of the labels, or open."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 
 from ...records import strict_json
+from ...records.characters import WHITE_SPACE, is_blank
 from ...records.findings import Finding, Problem
+from ...records.problems import PER_CODE, pointer, settled
 from ...records.strict_json import Json, JsonObject
 from ..contract import Judge
-from ..shared import patterns
-from ..shared.characters import WHITE_SPACE, is_blank
-from ..shared.problems import PER_CODE, pointer, settled
-from ..shared.safe_schema import Contract, identity
+from . import patterns
+from .safe_schema import Contract, identity
 
 # One search is linear, but each may read on to the end of the text, so their number is bounded.
 SEARCHED_BYTES = 2**27
 
+
+ANSWER = "decision"
+"""The key of a finding's values that holds the answer."""
 
 _BOM = "\ufeff"
 _FENCE = re.compile(r"```|^~~~", re.MULTILINE)
@@ -24,7 +27,7 @@ _THINK = re.compile(r"</?(?:think|thinking|thought|reasoning)>", re.IGNORECASE |
 
 
 def _undecided(*codes: str) -> Finding:
-    return Finding(settled(map(Problem, codes)), {"decision": None})
+    return Finding(settled(map(Problem, codes)), {ANSWER: None})
 
 
 _CONFLICTING = _undecided("conflicting_matches")
@@ -35,11 +38,26 @@ _TOO_COMPLEX = _undecided("too_complex")
 _UNKNOWN_LABEL = _undecided("unknown_label")
 
 
-class TextJudge(Judge):
+def judge(rule: JsonObject, labels: Sequence[str] | None, schema: Json) -> Judge:
+    """The judge of a checked rule. Without labels, any answer that is not blank is valid."""
+    known = spellings(rule, labels)
+    if rule.get("format") == "json":
+        return _JsonJudge(rule, known, schema, is_open=labels is None)
+    return _TextJudge(rule, known, is_open=labels is None)
+
+
+def spellings(rule: JsonObject, labels: Sequence[str] | None) -> dict[str, str]:
+    """Each answer that a checked rule knows, and the one that it stands for."""
+    mapped = rule.get("map", {})
+    return {**{each: each for each in labels or mapped.values()}, **mapped}
+
+
+class _TextJudge(Judge):
     """Takes the whole response, or what the rule's pattern finds in it, as the answer."""
 
-    def __init__(self, rule: JsonObject, spellings: Mapping[str, str]) -> None:
-        valid = {label: Finding((), {"decision": label}) for label in spellings.values()}
+    def __init__(self, rule: JsonObject, spellings: Mapping[str, str], is_open: bool) -> None:
+        self._is_open = is_open
+        valid = {label: Finding((), {ANSWER: label}) for label in spellings.values()}
         self._findings = {text.encode(): valid[label] for text, label in spellings.items()}
         self._strip = rule.get("strip", False)
         self._pattern = patterns.compiled(rule["pattern"]) if "pattern" in rule else None
@@ -57,7 +75,7 @@ class TextJudge(Judge):
             return _EMPTY
         text = stripped if self._strip else body
         if self._pattern is None:
-            return self._findings.get(text, _UNKNOWN_LABEL)
+            return self._findings.get(text) or self._unlisted(text)
         return self._search(self._pattern, text)
 
     def _search(self, pattern: patterns.Pattern, text: bytes) -> Finding:
@@ -75,7 +93,14 @@ class TextJudge(Judge):
         else:
             if next(matches, None) is not None:
                 return _TOO_COMPLEX
-        return _NO_MATCH if answer is None else self._findings.get(answer, _UNKNOWN_LABEL)
+        return _NO_MATCH if answer is None else self._findings.get(answer) or self._unlisted(answer)
+
+    def _unlisted(self, answer: bytes) -> Finding:
+        if not self._is_open:
+            return _UNKNOWN_LABEL
+        # RE2's \C can cut a character in two.
+        text = answer.decode(errors="replace")
+        return _NO_MATCH if is_blank(text) else Finding((), {ANSWER: text})
 
     def _differ(self, one: bytes, other: bytes) -> bool:
         """Whether two answers disagree. Two spellings of one label do not."""
@@ -92,10 +117,13 @@ def named_fields(rule: JsonObject) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-class JsonJudge(Judge):
+class _JsonJudge(Judge):
     """Takes one JSON object that meets the contract, echoes its input and cites its records."""
 
-    def __init__(self, rule: JsonObject, spellings: Mapping[str, str], schema: Json) -> None:
+    def __init__(
+        self, rule: JsonObject, spellings: Mapping[str, str], schema: Json, is_open: bool
+    ) -> None:
+        self._is_open = is_open
         self.needs_input = "echo" in rule or "references" in rule
         self._spellings = spellings
         self._contract = None if schema is None else Contract(schema)
@@ -114,14 +142,18 @@ class JsonJudge(Judge):
             return _undecided("not_an_object")
         answer = response.get(self._decision)
         decision = self._spellings.get(answer) if isinstance(answer, str) else None
+        if decision is None and self._is_open and isinstance(answer, str | int | float):
+            text = answer if isinstance(answer, str) else strict_json.dumps(answer).decode()
+            decision = None if is_blank(text) else text
         given = case_input if isinstance(case_input, dict) else {}
         problems = set(self._against_rule(response, given))
         if decision is None and self._decision in response:
-            problems.add(Problem("unknown_label", pointer(self._decision)))
+            code = "no_answer" if self._is_open else "unknown_label"
+            problems.add(Problem(code, pointer(self._decision)))
         if self._contract is not None:
             explained = {Problem("schema_violation", problem.field) for problem in problems}
             problems |= self._contract.problems(response) - explained
-        return Finding(settled(problems), {"decision": decision})
+        return Finding(settled(problems), {ANSWER: decision})
 
     def _against_rule(self, response: JsonObject, given: JsonObject) -> Iterator[Problem]:
         for name in self._fields:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from itertools import groupby, islice
 
-from ...records.findings import Problem
+from .findings import Problem
 
 PER_CODE = 8
 
@@ -17,6 +17,7 @@ DESCRIPTIONS = {
     "extra_field": "An object has a field that the schema does not allow.",
     "lone_surrogate": "A string holds half of a surrogate pair.",
     "negative_probability": "A probability is below zero.",
+    "no_answer": "The answer's field is blank, or is not text or a number.",
     "no_match": "The pattern found no answer.",
     "non_finite_number": "A number is NaN, infinite or too large to represent.",
     "not_a_distribution": "The value is not an object that maps actions to numbers.",

@@ -1,0 +1,1 @@
+"""Open answers, scored by metrics, and the runs that grade those which cannot be recomputed."""
