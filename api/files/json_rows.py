@@ -16,8 +16,8 @@ Row = tuple[str, Json]
 
 BLANK = " \t\r\n\ufeff"
 
-# A response may hold half a surrogate pair, and an ignored key a NaN.
-_LEFT_TO_THE_CALLER = {"lone_surrogate", "non_finite_number"}
+# A response may hold half a surrogate pair, and a data set's column any number.
+_LEFT_TO_THE_CALLER = {"lone_surrogate", "non_finite_number", "number_too_long"}
 _SPACE = re.compile(r"[ \t\r\n]*+")
 _FINDS_THE_END = json.JSONDecoder(parse_int=str, parse_float=str)
 _TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[\[\]{},\n]')
@@ -88,18 +88,25 @@ def values(name: str, lines: Iterator[str]) -> Iterator[tuple[Row | Fault, str |
 
 
 def document(name: str, text: str, *, lenient: bool = False) -> Json:
-    """The one JSON value of a file, or `Unreadable`. `lenient` allows NaN and half pairs."""
+    """The one JSON value of a file, or `Unreadable`.
+
+    `lenient` allows NaN and half pairs, and gives an integer that is too long as its digits.
+    """
     try:
         return strict_json.loads(text)
     except JsonError as error:
         if lenient and error.flaws.keys() <= _LEFT_TO_THE_CALLER:
-            return json.loads(text)
+            return json.loads(text, parse_int=_integer)
         where = f"{name}, line {error.line}" if error.line else name
         raise Unreadable(where, f"{error}{advice(text)}") from None
 
 
-def key_lines(text: str) -> dict[tuple[str, ...], int]:
-    """The line of each key and array item of a valid document, by its path."""
+def _integer(digits: str) -> int | str:
+    return int(digits) if len(digits) <= limits.JSON_NUMBER_CHARACTERS else digits
+
+
+def key_lines(text: str, depth: int = limits.JSON_DEPTH) -> dict[tuple[str, ...], int]:
+    """The line of each key and array item of a valid document, by its path, down to `depth`."""
     found: dict[tuple[str, ...], int] = {}
     path: list[str] = []
     in_array: list[bool] = []
@@ -108,7 +115,7 @@ def key_lines(text: str) -> dict[tuple[str, ...], int]:
         if token == "\n":
             line += 1
             continue
-        if expects_member and token not in "]}":
+        if expects_member and token not in "]}" and len(path) <= depth:
             if not in_array[-1]:
                 path[-1] = json.loads(token)
             found.setdefault(tuple(path), line)

@@ -4,18 +4,24 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from evidence_ledger.protocols.suite_checks import CASE_KEYS, build_suite
+from evidence_ledger.protocols.shared.prompts import PLAIN
+from evidence_ledger.protocols.shared.suite_values import Unfit
+from evidence_ledger.protocols.suite_checks import CASE_KEYS, build_suite, protocol_of
 from evidence_ledger.records import limits, strict_json
 from evidence_ledger.records.errors import Fault, InvalidInput, quoted
 from evidence_ledger.records.strict_json import Json, JsonError, JsonObject
 from evidence_ledger.records.suites import MANIFEST, PROMPT, SCHEMA, Definition, Suite
 
 from .columns import Field, Layout
+from .data_cases import read_cases
 from .json_rows import Row, document, key_lines
+from .suite_files import inside, regular, with_images
 from .tables import read_rows
 from .text_file import Unreadable, file_name, joined, read_lines
 
 _CASE_FILES = ("cases.jsonl", "cases.csv", "cases.tsv", "cases.json", "cases.xlsx")
+_FILE_KEYS = ("prompt", "file")
+"""The keys of a metric that name a file."""
 # Room for indentation and CRLF. The limits on what is stored apply afterwards.
 _SMALL_FILE = 4 * limits.MIB
 _OPENS_AN_OBJECT = re.compile(r"""\s*+\{\s*+["'“]""")
@@ -28,28 +34,117 @@ def read_suite(
 
     `columns` maps our fields to the columns or keys of the cases file. `encoding` is that file's.
     """
-    folder = Path(folder)
-    present = _listing(folder)
-    faults: list[Fault] = []
-    texts: dict[str, str] = {}
-    parts: dict[str, Json] = {}
-    for name in (MANIFEST, PROMPT, SCHEMA):
-        try:
-            if actual := _named(present, name):
-                text = _read_text(folder / actual[0])
-                parts[name] = text if name == PROMPT else document(name, text)
-                texts[name] = text
-            elif (near := _near(name, present)) or name != SCHEMA:
-                faults.append(Fault(name, f"the folder has no such file{near}"))
-        except Unreadable as error:
-            faults.append(error.fault)
-    definition = Definition(parts.get(MANIFEST, {}), parts.get(PROMPT, ""), parts.get(SCHEMA))
+    source = _Folder(Path(folder))
+    manifest = source.part(MANIFEST, {}, is_required=True)
+    protocol = protocol_of(manifest)
+    keys = protocol.manifest_keys if protocol else ()
+    may_have_data = "data" in keys if protocol else isinstance(manifest, dict)
+    data = manifest.get("data") if may_have_data else None
+    # Suites of the kinds that could always link to files elsewhere still may.
+    source.is_confined = data is not None or "files" in keys
+    needs_prompt = protocol.default_prompt is None if protocol else MANIFEST not in source.found
+    prompt = source.part(PROMPT, None if protocol else PLAIN, is_required=needs_prompt)
+    schema = source.part(SCHEMA, None, is_required=False)
+    if "files" in keys:
+        manifest = source.with_files(manifest)
+    if data is None:
+        rows = source.cases(columns, encoding)
+    elif columns:
+        rows = iter([Fault("--column", f"this suite names its columns in {MANIFEST}, under data")])
+    else:
+        wants = bool(protocol and protocol.takes_metadata)
+        labelled = "labels" in manifest
+        rows = read_cases(source.path, data, encoding, has_labels=labelled, keeps_metadata=wants)
+    if "data" in keys:
+        rows = map(source.with_images, rows)
     try:
-        return build_suite(definition, _cases(folder, present, columns, encoding), faults)
+        return build_suite(Definition(manifest, prompt, schema), rows, source.faults)
     except InvalidInput as error:
-        lines = {name: key_lines(text) for name, text in texts.items() if name != PROMPT}
+        lines = {name: key_lines(text) for name, text in source.documents.items()}
         located = [_located(fault, lines) for fault in error.faults]
         raise InvalidInput(error.code, error.message, located) from None
+
+
+class _Folder:
+    """Reads the parts of a suite, and gathers the faults of those that cannot be read."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.is_confined = False
+        """Whether even the files with fixed names must lie in the folder, rather than link out."""
+        self.faults: list[Fault] = []
+        self.found: set[str] = set()
+        self.documents: dict[str, str] = {}
+        """The text of each JSON file that was read."""
+        self._present = _listing(path)
+
+    def part(self, name: str, default: Json, is_required: bool) -> Json:
+        """The prompt's text or a JSON file's value, or else `default`."""
+        try:
+            if actual := _named(self._present, name):
+                self.found.add(name)
+                text = _read_text(self._file(actual[0]))
+                if name == PROMPT:
+                    return text
+                value, self.documents[name] = document(name, text), text
+                return value
+            if (near := _near(name, self._present)) or is_required:
+                self.faults.append(Fault(name, f"the folder has no such file{near}"))
+        except Unreadable as error:
+            self.faults.append(error.fault)
+        return default
+
+    def with_files(self, manifest: JsonObject) -> JsonObject:
+        """The manifest, with the text of each file that a metric names under `files`."""
+        files, metrics = manifest.get("files", {}), manifest.get("metrics")
+        if not (isinstance(files, dict) and isinstance(metrics, list)):
+            return manifest
+        for number, metric in enumerate(metrics[: limits.METRICS]):
+            for key in _FILE_KEYS if isinstance(metric, dict) else ():
+                if isinstance(name := metric.get(key), str) and name not in files:
+                    where = f"{MANIFEST}, metrics[{number}].{key}"
+                    try:
+                        files = {**files, name: _read_text(inside(self.path, name))}
+                    except Unfit as error:
+                        self.faults.append(Fault(where, f"the file {quoted(name, 255)} {error}"))
+                    except Unreadable as error:
+                        self.faults.append(Fault(where, str(error.fault)))
+        return {**manifest, "files": files} if files else manifest
+
+    def cases(
+        self, columns: Mapping[str, str] | None, encoding: str | None
+    ) -> Iterator[Row | Fault]:
+        """The rows of the one file that is named as `cases.jsonl` is."""
+        found = _named(self._present, *_CASE_FILES)
+        if len(found) > 1:
+            yield Fault("cases", f"the folder has {' and '.join(found)}; keep one")
+        elif found:
+            try:
+                rows = read_rows(self._file(found[0]), _LAYOUT, columns, encoding)
+            except Unreadable as error:
+                rows = iter([error.fault])
+            yield next(rows, Fault(found[0], "holds no cases; a suite needs at least one"))
+            yield from rows
+        # A manifest that could not be read may well name a data file.
+        elif MANIFEST in self.documents or MANIFEST not in self.found:
+            near = (_near(name, self._present) for name in _CASE_FILES)
+            advice = next(filter(None, near), f"; add one, or name a file under data in {MANIFEST}")
+            yield Fault("cases", f"the folder has none of {', '.join(_CASE_FILES)}{advice}")
+
+    def with_images(self, row: Row | Fault) -> Row | Fault:
+        if isinstance(row, Fault) or not isinstance(case := row[1], dict):
+            return row
+        try:
+            case["input"] = with_images(self.path, case.get("input"))
+        except Unfit as error:
+            return Fault(row[0], str(error))
+        return row
+
+    def _file(self, name: str) -> Path:
+        try:
+            return inside(self.path, name) if self.is_confined else regular(self.path / name)
+        except Unfit as error:
+            raise Unreadable(name, str(error)) from None
 
 
 def read_json_file(path: str | Path) -> Json:
@@ -93,27 +188,12 @@ def _read_text(path: Path) -> str:
 def _located(fault: Fault, lines: Mapping[str, Mapping[tuple[str, ...], int]]) -> Fault:
     """The fault with its line added, if it names a key, as `suite.json, intake.pattern` does."""
     name, _, field = fault.where.partition(", ")
-    path = field.split(".")
+    path = re.sub(r"\[(\d+)\]", r".\1", field.partition(", line ")[0]).split(".")
     for length in range(len(path), 0, -1):
         if line := lines.get(name, {}).get(tuple(path[:length])):
             said = fault.message.startswith(f"{field} ") or f'"{field}"' in fault.message
             return Fault(f"{name}, line {line}{'' if said else f', {field}'}", fault.message)
     return fault
-
-
-def _cases(
-    folder: Path, present: list[str], columns: Mapping[str, str] | None, encoding: str | None
-) -> Iterator[Row | Fault]:
-    found = _named(present, *_CASE_FILES)
-    if len(found) > 1:
-        yield Fault("cases", f"the folder has {' and '.join(found)}; keep one")
-    elif not found:
-        near = next(filter(None, (_near(name, present) for name in _CASE_FILES)), "")
-        yield Fault("cases", f"the folder has none of {', '.join(_CASE_FILES)}{near}")
-    else:
-        rows = read_rows(folder / found[0], _LAYOUT, columns, encoding)
-        yield next(rows, Fault(found[0], "holds no cases; a suite needs at least one"))
-        yield from rows
 
 
 def _case(cells: Mapping[Field, str]) -> JsonObject:
@@ -153,5 +233,5 @@ _LAYOUT = Layout(
     required=(("id",), ("input",)),
     verbatim="input",
     from_cells=_case,
-    structured=("input", "reference"),
+    structured=("input", "reference", "metadata"),
 )

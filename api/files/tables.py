@@ -1,9 +1,11 @@
 """Reading rows from the files that people bring: JSON, delimited text and workbooks."""
 
 import csv
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
+from typing import Protocol
 
 from evidence_ledger.records.errors import Fault, quoted
 
@@ -13,9 +15,31 @@ from .json_rows import BLANK, Row
 from .text_file import LINE_BYTES, Unreadable, file_name, read_lines
 from .workbook import Cells, NotText
 
+WORKBOOKS = (".xlsx", ".xlsm")
+ABOVE_THE_HEADER = "this looks like data, but is above the header; move or remove it"
+
 _ROWS_BEFORE_HEADER = 50
 _SEPARATORS = ",;\t|"
 _HEADER_CHARACTERS = 65_536
+
+
+class Table(Protocol):
+    """How to know a table's header, and what to make of its rows."""
+
+    @property
+    def header(self) -> Sequence[str] | None:
+        """The columns, if the table has no header of its own."""
+
+    def absent(self, cells: Cells) -> list[str]:
+        """The required columns that a row does not name. A header lacks none."""
+
+    def no_header(self, name: str, absent: list[str], headings: list[str]) -> Unreadable:
+        """The error for a file whose likeliest header has `headings`, and lacks `absent`."""
+
+    def rows(
+        self, above: Iterable[tuple[str, Cells]], rows: Iterator[tuple[str, Cells]]
+    ) -> Iterator[Row | Fault]:
+        """The rows as JSON. `rows` begins with the header, and those `above` it are titles."""
 
 
 def read_rows(
@@ -25,72 +49,92 @@ def read_rows(
 
     `names` gives the file's own name for a field, as `--column` does.
     """
+    name, suffix = file_name(path), path.suffix.lower()
     try:
         columns = Columns(layout, names)
-        if path.suffix.lower() in (".xlsx", ".xlsm"):
-            yield from _workbook_rows(path, columns)
-        else:
-            yield from _text_rows(path, columns, encoding)
+        if suffix in WORKBOOKS:
+            yield from workbook_rows(path, _Fields(columns))
+            return
+        is_json, lines = text_lines(path, suffix, encoding)
+        if not is_json:
+            yield from delimited_rows(name, lines, _Fields(columns))
+            return
+        row = None
+        for row, _ in json_rows.values(name, lines):
+            yield row if isinstance(row, Fault) else columns.renamed(*row)
+        for key in sorted(columns.unseen) if row else ():
+            yield Fault(name, f"no row has the key {quoted(key)}, which --column names")
     except Unreadable as error:
         yield error.fault
 
 
-def _text_rows(path: Path, columns: Columns, encoding: str | None) -> Iterator[Row | Fault]:
-    name, suffix = file_name(path), path.suffix.lower()
+def text_lines(path: Path, suffix: str, encoding: str | None) -> tuple[bool, Iterator[str]]:
+    """Whether a file is JSON rather than a table, and its lines. An empty one counts as JSON."""
     remedy = ", or name its encoding, as in --encoding cp1252"
     number, first, lines = json_rows.first_line(read_lines(path, encoding, remedy))
-    if not first:
-        return
     if first.startswith("```"):
         message = "this is a Markdown code fence; remove it, and the one at the end"
-        raise Unreadable(f"{name}, line {number}", message)
-    looks_like_json = first.lstrip(BLANK)[0] in "[{" and suffix not in (".csv", ".tsv")
-    if not looks_like_json and suffix not in (".json", ".jsonl", ".ndjson"):
-        yield from _delimited_rows(name, lines, columns)
-        return
-    for row, _ in json_rows.values(name, lines):
-        yield row if isinstance(row, Fault) else columns.renamed(*row)
-    for key in sorted(columns.unseen):
-        yield Fault(name, f"no row has the key {quoted(key)}, which --column names")
+        raise Unreadable(f"{file_name(path)}, line {number}", message)
+    looks_like_json = first.lstrip(BLANK)[:1] in "[{" and suffix not in (".csv", ".tsv")
+    return not first or looks_like_json or suffix in (".json", ".jsonl", ".ndjson"), lines
 
 
-def _workbook_rows(path: Path, columns: Columns) -> Iterator[Row | Fault]:
+def workbook_rows(path: Path, table: Table) -> Iterator[Row | Fault]:
     """The rows of the one visible sheet that has the header."""
     name = file_name(path)
+    given: list[tuple[str, Cells]] = [(name, table.header)] if table.header else []
     with workbook.visible_sheets(path) as sheets:
-        tops = [[cells for _, cells in islice(s.rows(), _ROWS_BEFORE_HEADER)] for s in sheets]
+        tops = [[c for _, c in islice(chain(given, s.rows()), _ROWS_BEFORE_HEADER)] for s in sheets]
         found = {}
         for sheet, top in zip(sheets, tops, strict=True):
-            if headers := [i for i, cells in enumerate(top) if not _absent(cells, columns)]:
+            if headers := [i for i, cells in enumerate(top) if not table.absent(cells)]:
                 found[sheet] = headers[0]
         if not found:
-            raise _no_header(name, chain(*tops), columns)
+            raise _no_header(name, chain(*tops), table)
         if len(found) > 1:
             titles = ", ".join(quoted(sheet.title) for sheet in found)
             raise Unreadable(name, f"the sheets {titles} all have the header; hide all but one")
         sheet, above = found.popitem()
         sheet.require_unmerged(below=above + 1)
-        rows = sheet.rows()
-        yield from _table_rows(list(islice(rows, above)), rows, columns)
+        rows = chain(given, sheet.rows())
+        yield from table.rows(list(islice(rows, above)), rows)
 
 
-def _delimited_rows(name: str, lines: Iterator[str], columns: Columns) -> Iterator[Row | Fault]:
+def delimited_rows(name: str, lines: Iterator[str], table: Table) -> Iterator[Row | Fault]:
     """The rows of CSV and its kin. The separator is whichever splits a line into the header."""
     csv.field_size_limit(max(csv.field_size_limit(), LINE_BYTES))
+    if table.header:
+        return _headless_rows(name, lines, table, table.header)
     above: list[str] = []
     for line in islice(lines, _ROWS_BEFORE_HEADER):
         for separator in _SEPARATORS:
-            if not _absent(_split(line, separator), columns):
+            if not table.absent(_split(line, separator)):
                 titles = [
                     (f"{name}, line {number}", _split(title, separator))
                     for number, title in enumerate(above, 1)
                     if not title.startswith("#")
                 ]
                 records = _records(name, chain([line], lines), separator, len(above))
-                return _table_rows(titles, records, columns)
+                return table.rows(titles, records)
         above.append(line)
     candidates = (_split(line, separator) for line in above[:10] for separator in _SEPARATORS)
-    raise _no_header(name, candidates, columns)
+    raise _no_header(name, candidates, table)
+
+
+def _headless_rows(
+    name: str, lines: Iterator[str], table: Table, header: Sequence[str]
+) -> Iterator[Row | Fault]:
+    """The rows of a table with no header. The separator is whichever gives them its width."""
+    top = list(islice(lines, _ROWS_BEFORE_HEADER))
+
+    def fitting(separator: str) -> int:
+        return sum(len(cells) == len(header) for cells in csv.reader(top, delimiter=separator))
+
+    separator = max(_SEPARATORS, key=fitting)
+    if not fitting(separator):
+        raise Unreadable(name, f"its rows do not have the {len(header)} columns that are listed")
+    records = _records(name, chain(top, lines), separator, 0)
+    return table.rows([], chain([(name, header)], records))
 
 
 def _split(line: str, separator: str) -> list[str]:
@@ -133,70 +177,82 @@ def _explained(error: csv.Error) -> str:
     return 'text follows a closing quote in this row; inside a quoted cell, write " as ""'
 
 
-def _no_header(name: str, candidates: Iterable[Cells], columns: Columns) -> Unreadable:
+def _no_header(name: str, candidates: Iterable[Cells], table: Table) -> Unreadable:
     """The error for a table with no header. It says what the likeliest of `candidates` lacks."""
-    best = min(candidates, key=lambda c: (len(_absent(c, columns)), -len(_headings(c))), default=[])
+    best = min(candidates, key=lambda c: (len(table.absent(c)), -len(_headings(c))), default=[])
     if not (headings := _headings(best)):
         return Unreadable(name, "there is no header row and no data")
-    absent = _absent(best, columns)
-    return Unreadable(
-        name,
-        f"no header row has a column for {', nor for '.join(absent)}; the nearest has "
-        f"{', '.join(quoted(heading, 40) for heading in headings[:12])}. "
-        "Add a header, or name your columns with --column FIELD=NAME",
-    )
+    return table.no_header(name, table.absent(best), headings)
 
 
-def _table_rows(
-    above: Iterable[tuple[str, Cells]], rows: Iterator[tuple[str, Cells]], columns: Columns
-) -> Iterator[Row | Fault]:
-    """A table's rows as JSON. `rows` begins with the header, and those `above` it are titles."""
-    header_at, cells = next(rows)
-    header = [cell if isinstance(cell, str) else cell.digits or "" for cell in cells]
-    held = [columns.fields_under(heading) for heading in header]
-    placed = [(i, field) for i, fields in enumerate(held) for field in fields or ()]
-    _require_distinct(header_at, [field for _, field in placed])
-    for heading, fields in zip(header, held, strict=True):
-        if fields is None and plain(heading):
-            yield Fault(
-                header_at,
-                f"the column {quoted(heading)} is not one of {', '.join(columns.layout.fields)}; "
-                f"use --column FIELD=NAME to read it, or --column {IGNORE}=NAME to leave it out",
-            )
-    needed = [[i for i, f in placed if f.name in either] for either in columns.layout.required]
-    for where, cells in above:
-        if all(any(i < len(cells) and _filled(cells[i]) for i in either) for either in needed):
-            yield Fault(where, "this looks like data, but is above the header; move or remove it")
-    headed = {i for i, heading in enumerate(header) if plain(heading) or held[i]}
-    for where, cells in rows:
-        if any(map(_filled, cells)):
-            try:
-                _require_headings(cells, headed)
-                texts = {
-                    field: _text(cells[i], field, header[i], columns)
-                    for i, field in placed
-                    if i < len(cells)
-                }
-                yield where, columns.layout.from_cells(texts)
-            except ValueError as error:
-                yield Fault(where, str(error))
+@dataclass(frozen=True, slots=True)
+class _Fields:
+    """The `Table` whose columns are the fields of a layout."""
+
+    columns: Columns
+    header: None = None
+
+    def absent(self, cells: Cells) -> list[str]:
+        columns = self.columns
+        found = {field for cell in _headings(cells) for field in columns.fields_under(cell) or ()}
+        named = {field: theirs for field, theirs in columns.named.items() if field not in found}
+        accounted = {field.name for field in (*found, *named)}
+        unmet = (either for either in columns.layout.required if accounted.isdisjoint(either))
+        return [*map(quoted, named.values()), *map(" or ".join, unmet)]
+
+    def no_header(self, name: str, absent: list[str], headings: list[str]) -> Unreadable:
+        return Unreadable(
+            name,
+            f"no header row has a column for {', nor for '.join(absent)}; the nearest has "
+            f"{', '.join(quoted(heading, 40) for heading in headings[:12])}. "
+            "Add a header, or name your columns with --column FIELD=NAME",
+        )
+
+    def rows(
+        self, above: Iterable[tuple[str, Cells]], rows: Iterator[tuple[str, Cells]]
+    ) -> Iterator[Row | Fault]:
+        columns = self.columns
+        header_at, cells = next(rows)
+        header = list(map(heading, cells))
+        held = [columns.fields_under(title) for title in header]
+        placed = [(i, field) for i, fields in enumerate(held) for field in fields or ()]
+        _require_distinct(header_at, [field for _, field in placed])
+        for title, fields in zip(header, held, strict=True):
+            if fields is None and plain(title):
+                yield Fault(
+                    header_at,
+                    f"the column {quoted(title)} is not one of {', '.join(columns.layout.fields)}; "
+                    "use --column FIELD=NAME to read it, "
+                    f"or --column {IGNORE}=NAME to leave it out",
+                )
+        needed = [[i for i, f in placed if f.name in either] for either in columns.layout.required]
+        for where, cells in above:
+            if all(any(i < len(cells) and is_filled(cells[i]) for i in each) for each in needed):
+                yield Fault(where, ABOVE_THE_HEADER)
+        headed = {i for i, title in enumerate(header) if plain(title) or held[i]}
+        for where, cells in rows:
+            if any(map(is_filled, cells)):
+                try:
+                    require_headings(cells, headed)
+                    texts = {
+                        field: _text(cells[i], field, header[i], columns)
+                        for i, field in placed
+                        if i < len(cells)
+                    }
+                    yield where, columns.layout.from_cells(texts)
+                except ValueError as error:
+                    yield Fault(where, str(error))
+
+
+def heading(cell: str | NotText) -> str:
+    return cell if isinstance(cell, str) else cell.digits or ""
 
 
 def _headings(cells: Cells) -> list[str]:
     return [cell for cell in cells if isinstance(cell, str) and cell.strip()]
 
 
-def _absent(cells: Cells, columns: Columns) -> list[str]:
-    """The required columns that a row does not name. A header lacks none."""
-    found = {field for cell in _headings(cells) for field in columns.fields_under(cell) or ()}
-    named = {field: theirs for field, theirs in columns.named.items() if field not in found}
-    accounted = {field.name for field in (*found, *named)}
-    return [quoted(theirs) for theirs in named.values()] + [
-        " or ".join(either) for either in columns.layout.required if accounted.isdisjoint(either)
-    ]
-
-
-def _filled(cell: str | NotText) -> bool:
+def is_filled(cell: str | NotText) -> bool:
     return not isinstance(cell, str) or bool(cell.strip())
 
 
@@ -209,12 +265,13 @@ def _require_distinct(where: str, fields: list[Field]) -> None:
         taken.add(field.key)
 
 
-def _require_headings(cells: Cells, headed: set[int]) -> None:
+def require_headings(cells: Cells, headed: set[int]) -> None:
+    """Raise `ValueError` if a row has a value outside the columns that are `headed`."""
     for i, cell in enumerate(cells):
-        if i in headed or not _filled(cell):
+        if i in headed or not is_filled(cell):
             continue
         # pandas and R number the rows in a first column with no heading.
-        if i > 0 or not (cell if isinstance(cell, str) else cell.digits or "").isdigit():
+        if i > 0 or not heading(cell).isdigit():
             raise ValueError(
                 f"column {i + 1} has a value but no heading; give it one, or if the text "
                 "holds the separator, put the cell in double quotes"
@@ -226,10 +283,7 @@ def _text(cell: str | NotText, field: Field, heading: str, columns: Columns) -> 
     is_verbatim = field.name == columns.layout.verbatim
     if isinstance(cell, NotText):
         if cell.digits is None or (is_verbatim and field.form != "json"):
-            raise ValueError(
-                f"the cell for {quoted(field)} is {cell.what}, so the spreadsheet may have "
-                "changed it; format the column as Text and enter it again, or use JSON Lines"
-            )
+            raise cell.refusal(field)
         return cell.digits
     if not is_verbatim:
         return cell.strip()

@@ -33,6 +33,14 @@ class NotText:
     what: str
     digits: str | None = None
     """The digits of a plain whole number, which can serve as an id."""
+    value: object = None
+    """What the cell holds now."""
+
+    def refusal(self, column: object) -> ValueError:
+        return ValueError(
+            f"the cell for {quoted(column)} is {self.what}, so the spreadsheet may have "
+            "changed it; format the column as Text and enter it again, or use JSON Lines"
+        )
 
 
 Cells = Sequence[str | NotText]
@@ -130,7 +138,7 @@ def _cell(cell: Any) -> str | NotText:
     if value is None:
         return ""
     if cell.data_type in _KINDS:
-        return NotText(_KINDS[cell.data_type])
+        return NotText(_KINDS[cell.data_type], value=value)
     if isinstance(value, str):
         units = _ESCAPE.sub(lambda m: chr(int(m[1], 16)), value).encode(
             "utf-16-le", "surrogatepass"
@@ -140,4 +148,5 @@ def _cell(cell: Any) -> str | NotText:
             return NotText(f"{_CELL_UNITS:,} characters long, where spreadsheets cut text off")
         return text
     is_plain = cell.number_format in ("General", "0", "@") and abs(value) < 10**_EXACT_DIGITS
-    return NotText("a number", str(int(value)) if is_plain and value == int(value) else None)
+    digits = str(int(value)) if is_plain and value == int(value) else None
+    return NotText("a number", digits, value)

@@ -5,6 +5,7 @@ Its keys come from the published schemas. Values are checked by hand, as there m
 
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
@@ -34,6 +35,12 @@ CASE_KEYS = tuple(schemas.load("case")["properties"])
 _BODY_KEYS = ("suite", "prompt", "schema", "cases")
 _SHOWN_FAULTS = 1000
 _SHARED_VALUES = 10_000
+_EXAMPLES = 3
+_VALUE_SHOWN = 48
+_LINE = re.compile(r", line \d+$")
+# What differs between faults of one kind: quoted text, JSON values and numbers.
+_PARTICULARS = re.compile(r'".*"|\[.*\]|-?\d[\d.e+-]*|\b(?:true|false)\b')
+_VALUE = re.compile(r'"[^"]*"')
 
 # An id and a label side by side in a prompt, as in "case-12: deny".
 _LETTER = r"""[^\s"'`,:;|=>{}\[\]*→]"""
@@ -55,29 +62,28 @@ def build_suite(
     """Check and build a suite, or raise `InvalidInput` with every fault.
 
     A row is (where, case), or a fault that its reader met. `faults` are those met in reading the
-    definition, and a file that they name is not faulted again.
+    definition, and a file or key that they name is not faulted again.
     """
     definition = replace(definition, manifest=_with_text_versions(definition.manifest))
-    if definition.prompt is None and (protocol := _protocol_of(definition.manifest)):
+    if definition.prompt is None and (protocol := protocol_of(definition.manifest)):
         definition = replace(definition, prompt=protocol.default_prompt)
-    earlier = list(faults)
-    unread = set(map(_file, earlier))
+    found = list(faults)
+    unread = {_LINE.sub("", fault.where) for fault in found}
+    found += [f for f in check_definition(definition) if unread.isdisjoint((_file(f), f.where))]
     builder = _Builder(definition)
-    builder.note(*earlier)
-    builder.note(*(f for f in check_definition(definition) if _file(f) not in unread))
-    before = builder.fault_count
     for row in rows:
         if isinstance(row, Fault):
-            builder.note(row)
+            builder.faults.add(row)
         elif not builder.add(*row):
             break
-    if builder.fault_count == before and "cases" not in unread:
-        builder.note(*_whole_faults(definition, builder.cases))
-    if count := builder.fault_count:
+    if not builder.faults.count and unread.isdisjoint(("cases", MANIFEST)):
+        found += _whole_faults(definition, builder.cases)
+    if count := len(found) + builder.faults.count:
         summary = f"The suite has {count:,} fault{'s' * (count > 1)}."
-        if count > _SHOWN_FAULTS:
-            summary += f" Here are {_SHOWN_FAULTS:,}; there are {count - _SHOWN_FAULTS:,} more."
-        raise InvalidInput("invalid_suite", summary, builder.faults)
+        found += builder.faults.lines()
+        if len(found) > _SHOWN_FAULTS or builder.faults.is_full:
+            summary += " Here are the first."
+        raise InvalidInput("invalid_suite", summary, found[:_SHOWN_FAULTS])
     suite = Suite(definition, builder.cases, builder.inputs)
     object.__setattr__(suite, "checked", _content(suite))
     return suite
@@ -131,9 +137,54 @@ def check_definition(definition: Definition) -> list[Fault]:
         *suite_values.faults(PROMPT, "the prompt", _prompt, definition.prompt),
     ]
     schema_faults = list(suite_values.faults(SCHEMA, "the schema", _schema, definition.schema))
-    if not schema_faults and (protocol := _protocol_of(definition.manifest)):
+    if not schema_faults and (protocol := protocol_of(definition.manifest)):
         faults.extend(protocol.check_definition(definition))
     return faults + schema_faults
+
+
+class _Tally:
+    """The faults of rows, by kind. Many of one kind are told as one, with a count and examples."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._counts: Counter[str] = Counter()
+        self._examples: list[tuple[str, Fault]] = []
+
+    @property
+    def is_full(self) -> bool:
+        return self._counts.total() < self.count
+
+    def add(self, fault: Fault) -> None:
+        self.count += 1
+        is_of_row = _file(fault) != MANIFEST
+        sort = _PARTICULARS.sub("", fault.message) if is_of_row else str(fault)
+        if sort in self._counts or len(self._counts) < _SHOWN_FAULTS:
+            self._counts[sort] += 1
+            if self._counts[sort] <= _EXAMPLES:
+                self._examples.append((sort, fault))
+
+    def lines(self) -> Iterator[Fault]:
+        told = set()
+        for sort, fault in self._examples:
+            if self._counts[sort] <= _EXAMPLES:
+                yield fault
+            elif sort not in told:
+                told.add(sort)
+                alike = [each for other, each in self._examples if other == sort]
+                yield _as_one(alike, self._counts[sort])
+
+
+def _as_one(examples: list[Fault], count: int) -> Fault:
+    """The first fault, with where the others are, and the first value in which they differ."""
+    first = examples[0]
+    values = zip(*(_VALUE.findall(fault.message) for fault in examples), strict=False)
+    differing = next((each for each in values if len(set(each)) > 1), None)
+    places = [fault.where.removeprefix(f"{_file(first)}, ") for fault in examples]
+    if differing:
+        shown = (quoted(value[1:-1], _VALUE_SHOWN) for value in differing)
+        places = [f"{place} ({value})" for place, value in zip(places, shown, strict=True)]
+    such = f"There are {count:,} like this; the next are {' and '.join(places[1:])}."
+    return Fault(first.where, f"{first.message.removesuffix('.')}. {such}")
 
 
 class _Builder:
@@ -142,9 +193,8 @@ class _Builder:
     def __init__(self, definition: Definition) -> None:
         self.cases: list[Case] = []
         self.inputs: list[bytes] = []
-        self.faults: list[Fault] = []
-        self.fault_count = 0
-        self._protocol = _protocol_of(definition.manifest)
+        self.faults = _Tally()
+        self._protocol = protocol_of(definition.manifest)
         self._check = self._protocol and self._protocol.case_checker(definition)
         self._wheres: list[str] = []
         self._first_with_id: dict[str, int] = {}
@@ -152,10 +202,6 @@ class _Builder:
         self._shared: dict[object, Json] = {}
         self._bytes = 0
         self._where = ""
-
-    def note(self, *faults: Fault) -> None:
-        self.fault_count += len(faults)
-        self.faults.extend(faults[: _SHOWN_FAULTS - len(self.faults)])
 
     def add(self, where: str, raw: Json) -> bool:
         """Check one case and keep it. False once the suite is too large to read on."""
@@ -201,10 +247,11 @@ class _Builder:
             raise Unfit(f"is of no use to a {self._protocol.name} suite; remove it")
         _object(value)
         suite_values.require_canonical(value, limits.INPUT_BYTES)
+        self._bytes += len(strict_json.dumps(value))
         return dict(value) or None
 
     def _fault(self, message: str) -> None:
-        self.note(Fault(self._where, message))
+        self.faults.add(Fault(self._where, message))
 
     def _read(
         self, raw: JsonObject, key: str, read: Callable[[Json], _T], required: bool = False
@@ -309,7 +356,8 @@ def _file(fault: Fault) -> str:
     return fault.where.partition(",")[0]
 
 
-def _protocol_of(manifest: Json) -> Protocol | None:
+def protocol_of(manifest: Json) -> Protocol | None:
+    """The protocol that a manifest names, if it names one. The manifest may be any JSON."""
     named = manifest.get("protocol") if isinstance(manifest, dict) else None
     return registry.latest(named) if isinstance(named, str) else None
 
@@ -339,12 +387,15 @@ def _manifest_faults(manifest: Json) -> Iterator[Fault]:
         "held_out": names,
         "options": _object,
     }
-    schema, protocol = schemas.load("suite"), _protocol_of(manifest)
+    schema, protocol = schemas.load("suite"), protocol_of(manifest)
     known = (*schema["properties"], *(protocol.manifest_keys if protocol else ()))
     for key in schema["required"]:
         if key not in manifest:
             yield Fault(MANIFEST, f"{key} is missing")
     for key, value in manifest.items():
+        # Which keys a manifest may have is unknown while its protocol is.
+        if key not in known and not protocol:
+            continue
         if key not in known:
             shown = quoted(key)[1:-1]
             yield Fault(f"{MANIFEST}, {shown}", unknown_key(key, known))

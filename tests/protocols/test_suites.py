@@ -15,7 +15,7 @@ from evidence_ledger.protocols.suite_checks import (
     input_digest,
 )
 from evidence_ledger.records import limits, strict_json
-from evidence_ledger.records.errors import InvalidInput
+from evidence_ledger.records.errors import Fault, InvalidInput
 from evidence_ledger.records.suites import Definition
 
 MANIFEST = {
@@ -137,12 +137,22 @@ def test_the_protocol_checks_the_definition_too():
     assert [fault.where for fault in found] == ["prompt.md", "suite.json, labels"]
 
 
-def test_past_a_thousand_faults_the_rest_are_counted():
-    rows = [(f"line {n}", case(n, input=None)) for n in range(1234)]
-    with pytest.raises(InvalidInput, match="234 more") as caught:
+def test_many_faults_of_one_kind_are_one_line_with_a_count_and_three_examples():
+    rows = [(f"c.csv, line {n}", case(n, reference=f"no{n}")) for n in range(1234)]
+    rows += [(f"c.csv, line {n}", case(n, input=None)) for n in (2000, 2001)]
+    with pytest.raises(InvalidInput, match="has 1,236 faults") as caught:
         build_suite(Definition(MANIFEST, "Decide."), rows)
-    assert caught.value.code == "invalid_suite"
-    assert [fault.where for fault in caught.value.faults] == [f"line {n}" for n in range(1000)]
+    many, *few = map(str, caught.value.faults)
+    assert many.startswith('c.csv, line 0: reference "no0" is not one of the labels')
+    assert many.endswith('1,234 like this; the next are line 1 ("no1") and line 2 ("no2").')
+    assert few == ["c.csv, line 2000: input is missing", "c.csv, line 2001: input is missing"]
+
+
+def test_past_a_thousand_kinds_of_fault_the_rest_are_counted():
+    rows = [Fault("c.csv", "x" * n) for n in range(1, 1235)]
+    with pytest.raises(InvalidInput, match=r"has 1,234 faults\. Here are the first") as caught:
+        build_suite(Definition(MANIFEST, "Decide."), rows)
+    assert list(caught.value.faults) == rows[:1000]
 
 
 def test_reading_stops_at_the_limit_on_cases(monkeypatch):
