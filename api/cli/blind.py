@@ -41,7 +41,7 @@ _STOPPED = 2
 def _site_options(results: Path, review: Path, place: Place) -> Site:
     from ..blind.folders import Site
 
-    return Site(results, review, place.folder, place.url, place.token)
+    return Site(results, review, place.named_folder, place.url, place.token)
 
 
 @option_group(

@@ -9,6 +9,8 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
@@ -28,7 +30,7 @@ from ..collect.pacing import Pace
 from ..collect.provider import Access
 from ..render import run_report
 from ..render.wording import counted
-from .options import PATH, Decorator, Place, ledger_options, option, wants_json
+from .options import PATH, Decorator, Place, ledger_options, option, option_group, wants_json
 from .output import advise, console, note, say, say_json, show
 from .settings import private_url, settings_options
 
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
     from evidence_ledger.protocols.contract import Keys
     from evidence_ledger.records.interface import Connection
     from evidence_ledger.records.reports import Counts
+    from evidence_ledger.records.views import RunView
 
     from ..collect.asking import ModelJob
     from ..collect.collector import Collector
@@ -80,20 +83,35 @@ def _number(usage: str, kind: Any, about: str) -> Decorator:
     return option(usage, about, type=kind, default=default, callback=_finite)
 
 
+@option_group(
+    "pace",
+    _number("--concurrency N", click.IntRange(1, 256), "The most calls at once."),
+    _number("--rate N", _POSITIVE, "The most calls in a minute."),
+    _number(
+        "--wait SECONDS", click.FloatRange(0), "The longest wait for a ledger or a rate limit."
+    ),
+    _number(
+        "--max-failures N",
+        click.IntRange(0),
+        "Stop after this many failed calls in a row; 0 never stops.",
+    ),
+)
+def pace_options(concurrency: int, rate: float | None, wait: float, max_failures: int) -> Pace:
+    return Pace(concurrency, rate, wait, max_failures, from_flags=True)
+
+
+env_option = option(
+    "--env NAME", "Pass this variable to --command. May be repeated.", multiple=True
+)
+
+
 @click.command()
 @click.argument("runs", metavar="RUN...", nargs=-1, required=True)
 @settings_options
-@option("--env NAME", "Pass this variable to --command. May be repeated.", multiple=True)
+@env_option
 @option("--trust-plan", "Use the command or base URL that the plan names.")
-@_number("--concurrency N", click.IntRange(1, 256), "The most calls at once.")
-@_number("--rate N", _POSITIVE, "The most calls in a minute.")
+@pace_options
 @_number("--timeout SECONDS", _POSITIVE, "The longest call. By default, what the plan allows.")
-@_number("--wait SECONDS", click.FloatRange(0), "The longest wait for a ledger or a rate limit.")
-@_number(
-    "--max-failures N",
-    click.IntRange(0),
-    "Stop after this many failed calls in a row; 0 never stops.",
-)
 @_number("--limit N", click.IntRange(1), "Stop after this many calls.")
 @option(
     "--spool DIR",
@@ -115,7 +133,8 @@ def collect(
     score: bool,
     timeout: float | None,
     place: Place,
-    **numbers: Any,
+    pace: Pace,
+    limit: int | None,
 ) -> int:
     """Ask a model for the responses of each RUN.
 
@@ -131,7 +150,7 @@ def collect(
     """
     from ..collect.asking import Wishes, jobs_for
 
-    pace, access = Pace(**numbers, from_flags=True), Access(private_url(), env)
+    pace, access = replace(pace, limit=limit), Access(private_url(), env)
     wishes = Wishes(settings, access, spool, receipts, trust_plan, timeout)
     with place.open() as ledger:
         jobs = jobs_for(ledger, runs, wishes)
@@ -140,6 +159,7 @@ def collect(
             return 0
         for job in jobs if score else ():
             _require_scorable(job)
+        _announce_controls(jobs)
         collector = _run(jobs, pace, score)
         summaries = [_summary(job) for job in jobs]
         for job in () if wants_json() else jobs:
@@ -154,6 +174,8 @@ def collect(
             say_json({"runs": summaries, "stopped": stopped if code else None})
         elif code == 0:
             _advise(jobs, place, ledger.identity()["vkey"] if score else None)
+        for job in jobs if score and code == 0 else ():
+            advise_on_grading(ledger.run(job.run), place)
     return code
 
 
@@ -168,7 +190,28 @@ def _require_scorable(job: ModelJob) -> None:
         )
 
 
-def _run(jobs: Sequence[ModelJob], pace: Pace, score: bool) -> Collector:
+def work(jobs: Sequence[Job], pace: Pace) -> int:
+    """Collect what these jobs still lack, with progress. Say what is left, and return the code."""
+    return _explain(_run(jobs, pace, True))
+
+
+def conclude(ledger: Connection, run: str) -> None:
+    """Seal and score a run, unless another command got there first."""
+    for step in (ledger.seal, partial(ledger.score, trials=False)):
+        try:
+            step(run)
+        except Refused as refusal:
+            if refusal.code not in ("run_sealed", "run_scored"):
+                raise
+
+
+def _announce_controls(jobs: Sequence[ModelJob]) -> None:
+    for job in jobs:
+        if job.synthetic:
+            note(f"{job.run}: {job.settings['provider']} is a synthetic control, not a model.")
+
+
+def _run(jobs: Sequence[Job], pace: Pace, score: bool) -> Collector:
     from ..collect.collector import Collector
 
     meter = Meter()
@@ -180,8 +223,6 @@ def _run(jobs: Sequence[ModelJob], pace: Pace, score: bool) -> Collector:
             if state != "open" and not (score and state in ("sealed", "scored")):
                 message = f'Run "{job.run}" is {state}, and takes no more responses.'
                 raise Refused(f"run_{state}", message)
-            if job.synthetic:
-                note(f"{job.run}: {job.settings['provider']} is a synthetic control, not a model.")
         collector.prepare()
         with _interruptible(collector), meter:
             collector.collect()
@@ -278,18 +319,20 @@ def _explain(collector: Collector) -> int:
 
 
 def _score(ledger: Connection, job: Job) -> Keys:
-    """Seal and score a run, unless another collector got there first, and show its report."""
-    for step in (ledger.seal, lambda run: ledger.score(run, trials=False)):
-        try:
-            step(job.run)
-        except Refused as refusal:
-            if refusal.code not in ("run_sealed", "run_scored"):
-                raise
+    """Seal and score a run, and show its report."""
+    conclude(ledger, job.run)
     report = ledger.report(job.run, trials=False)
     if not wants_json():
         say()
         show(run_report.of(ledger, report))
     return report
+
+
+def advise_on_grading(view: RunView, place: Place) -> None:
+    """Say which of a scored run's metrics have no value until it is graded, if any."""
+    if awaited := view.get("awaits_grading"):
+        what = f"Run {view['run']} has no {', '.join(awaited)} until it is graded"
+        advise(what, place, "grade", view["run"])
 
 
 def _advise(jobs: Sequence[ModelJob], place: Place, vkey: str | None) -> None:

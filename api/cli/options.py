@@ -20,6 +20,8 @@ Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
 PATH = click.Path(path_type=Path)
 PORT = click.IntRange(0, 65535)
+DEFAULT_LEDGER = Path("evidence")
+"""The ledger that `run` makes, and that commands use when none is named."""
 _TYPES = {"DIR": PATH, "FILE": PATH, "N": int, "X": float}
 
 
@@ -73,11 +75,18 @@ def wants_json() -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Place:
-    """Where the ledger is: a folder, or a server and a token. It is empty if none was named."""
+    """Where the ledger is: a folder, or a server and a token. It is empty if there is none."""
 
     folder: Path | None
     url: str | None = None
     token: str | None = None
+    is_default: bool = False
+    """Whether none was named, and `folder` is the one in the current directory."""
+
+    @property
+    def named_folder(self) -> Path | None:
+        """The folder if it was named, for a command that otherwise keeps a ledger of its own."""
+        return None if self.is_default else self.folder
 
     def open(self) -> "Connection":
         from ..client.connection import connect
@@ -91,6 +100,15 @@ class Place:
         return self.folder
 
 
+def holds_ledger(folder: Path) -> bool:
+    return os.path.isfile(folder / "ledger.db")
+
+
+def own_folder(named: Path | None) -> Path:
+    """The folder that is named, or else the default, for a command that takes no --url."""
+    return Place(named or (DEFAULT_LEDGER if holds_ledger(DEFAULT_LEDGER) else None)).local()
+
+
 @option_group(
     "place",
     option("--ledger DIR", "The ledger's folder. [env: EVIDENCE_LEDGER_DIR]"),
@@ -98,7 +116,7 @@ class Place:
     option("--token TOKEN", "A token for it. [env: EVIDENCE_LEDGER_TOKEN]"),
 )
 def place_options(ledger: Path | None, url: str | None, token: str | None) -> Place:
-    """The ledger that is named. A flag beats a variable."""
+    """The ledger that a flag names, or else a variable, or else the default if it is there."""
     if ledger is None and url is None:
         named = os.environ.get("EVIDENCE_LEDGER_DIR")
         ledger = Path(named) if named else None
@@ -107,6 +125,8 @@ def place_options(ledger: Path | None, url: str | None, token: str | None) -> Pl
         raise click.UsageError(
             "Both a ledger folder and a URL are set. Choose one with --ledger or --url."
         )
+    if ledger is None and url is None and holds_ledger(DEFAULT_LEDGER):
+        return Place(DEFAULT_LEDGER, is_default=True)
     return Place(ledger, url, token or os.environ.get("EVIDENCE_LEDGER_TOKEN") or None)
 
 

@@ -4,6 +4,7 @@ Neither a suite nor a plan can be taken back, so each command checks all it can 
 """
 
 from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -18,63 +19,113 @@ from evidence_ledger.records.suites import Suite
 from evidence_ledger.records.views import Identity, RunView, SuiteListing
 
 from ..client.connection import require_unused
+from ..collect.provider import CONSTANT, provider_names
 from ..files.new_files import new_folder
 from ..render.run_report import plan_facts
 from ..render.wording import clipped, counted
+from .collect import advise_on_grading
 from .comparing import FLAGS, Limits, gate_options
 from .listings import advise_on_folder
-from .options import PATH, Place, Reader, file_options, ledger_options, option, wants_json
+from .options import (
+    PATH,
+    Place,
+    Reader,
+    file_options,
+    ledger_options,
+    option,
+    option_group,
+    wants_json,
+)
 from .output import advise, end_if_json, note, say, show, table
 from .reports import no_trials_option, present
-from .settings import settings_options
+from .settings import judge_options, settings_options
 from .start import MADE, PLAN_NAMES
 
 _FAULTS_SHOWN = 10
+_NUMBERS = ("repetitions", "max_attempts", "timeout_seconds")
 _FLAGS = {name: f"--{name}" for name in ("run", "candidate", "repetitions")} | FLAGS
 _FLAGS |= {"max_attempts": "--max-attempts", "timeout_seconds": "--timeout"}
 """The flag that sets each term of a plan."""
+
+
+@dataclass(frozen=True, slots=True)
+class Choices:
+    """What the options that `plan` and `run` share say of a plan."""
+
+    repetitions: int
+    max_attempts: int
+    timeout_seconds: int
+    intake: Path | None
+    split: str | None
+    note: str | None
+    gate_limits: Limits
+    settings: JsonObject
+    judge: JsonObject
+
+    def checked(self, suite: Suite, run: str, candidate: str) -> JsonObject:
+        """The keywords for `Connection.plan`. It raises every fault that needs no ledger."""
+        from ..collect import judges
+
+        terms = {
+            "intake": _read_intake(self.intake),
+            "settings": self.settings or None,
+            "split": self.split,
+            "note": self.note,
+            "gate": self.gate_limits.as_json(lambda: suite.definition.manifest.get("labels")),
+            "judge": judges.frozen(suite, self.judge, self.split) or None,
+        }
+        terms = {name: value for name, value in terms.items() if value is not None}
+        numbers = {name: getattr(self, name) for name in _NUMBERS}
+        _check(suite, run, numbers, {"candidate": candidate, **terms}, self.intake)
+        _check_provider(suite, terms)
+        return numbers | terms
+
+
+plan_options = option_group(
+    "choices",
+    option("--repetitions N", "Trials per case.", default=1),
+    option("--split NAME", "Take only the cases of this split."),
+    option("--intake FILE", "A JSON intake rule, in place of the suite's."),
+    option("--max-attempts N", "Tries per trial.", default=3),
+    option(
+        "--timeout SECONDS", "How long an attempt claims its trial.", "timeout_seconds", default=600
+    ),
+    option("--note TEXT", "A note, frozen with the plan."),
+    settings_options,
+    judge_options,
+    gate_options,
+)(Choices)
 
 
 @click.command()
 @click.argument("folder", metavar="SUITE", type=PATH)
 @option("--run NAME", "The run's name. It is never reused.", required=True)
 @option("--candidate LABEL", "What is being evaluated.", required=True)
-@option("--repetitions N", "Trials per case.", default=1)
-@option("--intake FILE", "A JSON intake rule, in place of the suite's.")
 @option(
     "--retrospective",
     "Declare that the responses already exist. Only then can they be imported by case id.",
 )
 @option("--output DIR", "Write the prompt and the inputs to this new folder, for your own client.")
-@option("--max-attempts N", "Tries per trial.", default=3)
-@option(
-    "--timeout SECONDS", "How long an attempt claims its trial.", "timeout_seconds", default=600
-)
-@option("--split NAME", "Take only the cases of this split.")
-@option("--note TEXT", "A note, frozen with the plan.")
 @option("--init", "Make the ledger, if --ledger DIR holds none.")
-@gate_options
+@plan_options
 @file_options
-@settings_options
 @ledger_options
 def plan(
     folder: Path,
     run: str,
     candidate: str,
-    intake: Path | None,
+    retrospective: bool,
     output: Path | None,
     init: bool,
-    gate_limits: Limits,
+    choices: Choices,
     reader: Reader,
-    settings: JsonObject,
     place: Place,
-    **choices: Any,
 ) -> None:
     """Register the suite in the folder SUITE, and freeze a plan of trials over it.
 
     No model is called. A provider, model or generation setting that is given here is frozen with
-    the plan, and `collect` then uses it and refuses any other. Limits such as
-    --min-agreement are frozen as the run's gate.
+    the plan, and `collect` then uses it and refuses any other. The judge is frozen too, and limits
+    such as --min-agreement are frozen as the run's gate.
 
     \b
     evidence-ledger plan my-suite --run pilot-1 --candidate reviewer-a --ledger my-ledger --init
@@ -83,18 +134,13 @@ def plan(
 
     if output and place.folder and place.folder.resolve().is_relative_to(output.resolve()):
         raise click.UsageError("The ledger holds the references, so it cannot be inside --output.")
-    optional = {"intake": _read_intake(intake), "settings": settings or None}
-    optional |= {name: choices.pop(name) for name in ("split", "note")}
-    terms: JsonObject = {name: value for name, value in optional.items() if value is not None}
     suite = reader.suite(folder)
-    manifest = suite.definition.manifest
-    if gate := gate_limits.as_json(lambda: manifest.get("labels")):
-        terms["gate"] = gate
-    _check(suite, run, choices, {"candidate": candidate, **terms}, intake)
+    manifest, terms = suite.definition.manifest, choices.checked(suite, run, candidate)
+    warn(suite, choices)
     with ExitStack() as stack:
         if output:
             stack.enter_context(new_folder(output))
-        made = _make_ledger(place.local()) if init else None
+        made = make_ledger(place.local()) if init else None
         if made and not wants_json():
             say(MADE.format(place.folder))
             say(f"  {made['vkey']}")
@@ -103,7 +149,7 @@ def plan(
         suite_id = ledger.register(suite)["id"]
         # A large suite and its trials together would need twice the memory.
         del suite
-        view = ledger.plan(suite_id, run, candidate, **choices, **terms)
+        view = ledger.plan(suite_id, run, candidate, retrospective=retrospective, **terms)
         try:
             if output:
                 run_folder.write(ledger, run, output)
@@ -130,7 +176,7 @@ def _read_intake(path: Path | None) -> JsonObject | None:
 
 
 def _check(
-    suite: Suite, run: str, choices: dict[str, Any], terms: JsonObject, intake: Path | None
+    suite: Suite, run: str, numbers: dict[str, Any], terms: JsonObject, intake: Path | None
 ) -> None:
     """Refuse a plan by the ledger's own rules, before its suite is registered."""
     from evidence_ledger.protocols import registry
@@ -140,7 +186,7 @@ def _check(
     for name, value in terms.items():
         planning.stored_form(f"--{name}", value)
     try:
-        proposal = planning.Proposal(run, terms=terms, **choices)
+        proposal = planning.Proposal(run, retrospective=False, terms=terms, **numbers)
         planning.check(proposal, definition, protocol)
     except InvalidInput as error:
         faults = [
@@ -152,11 +198,6 @@ def _check(
     unfit = planning.unfit_cases(protocol, definition, terms.get("intake"), inputs)
     if faults := list(islice(unfit, _FAULTS_SHOWN)):
         raise InvalidInput("invalid_plan", f"The rule in {intake} does not fit the cases.", faults)
-    family, _, label = str(terms.get("settings", {}).get("provider")).partition(":")
-    labels = definition.manifest.get("labels")
-    if family == "constant" and labels and label not in labels:
-        known = clipped(", ".join(labels), 200)
-        raise InvalidInput("invalid_plan", f"--provider: {quoted(label)} is not one of {known}.")
     cases = planning.in_split((case.split for case in suite.cases), terms.get("split"))
     if (trials := len(cases) * proposal.repetitions) > limits.TRIALS:
         raise InvalidInput(
@@ -165,7 +206,44 @@ def _check(
         )
 
 
-def _make_ledger(folder: Path) -> Identity | None:
+def _check_provider(suite: Suite, terms: JsonObject) -> None:
+    """Refuse a provider that could not answer the plan. One not installed here is left alone."""
+    from ..collect import questions
+
+    settings, definition = terms.get("settings", {}), suite.definition
+    family, _, label = settings.get("provider", "").partition(":")
+    labels = definition.manifest.get("labels")
+    if family == CONSTANT and labels and label not in labels:
+        known = clipped(", ".join(labels), 200)
+        raise InvalidInput("invalid_plan", f"--provider: {quoted(label)} is not one of {known}.")
+    if family == CONSTANT and "metrics" in definition.manifest:
+        planned = replace(suite, definition=definition.with_intake(terms.get("intake")))
+        questions.provider_for(planned, settings)
+    if family and family in provider_names():
+        wording = questions.of_suite(suite, settings)
+        rich = questions.rich_cases(suite, terms.get("split"))
+        questions.require_carried(settings, "case", ((c.id, wording(given)) for c, given in rich))
+
+
+def warn(suite: Suite, choices: Choices) -> None:
+    """Say what a plan allows, but its author is unlikely to mean."""
+    from ..collect import questions
+
+    for metric in suite.definition.manifest.get("metrics", ()):
+        if (tries := max(metric.get("pass_at", [1]))) > choices.repetitions:
+            note(
+                f"The metric {quoted(metric['name'])} will have no pass@{tries}, which needs "
+                f"--repetitions {tries} or more. This plan has {choices.repetitions}."
+            )
+    if near := questions.near_conversations(suite, choices.split):
+        note(
+            f"{counted(len(near), 'input has', 'inputs have')} messages, but will be sent as JSON "
+            f"text, as in case {quoted(near[0])}. A conversation has no key but messages, and "
+            "each message has only role (system, user or assistant) and content."
+        )
+
+
+def make_ledger(folder: Path) -> Identity | None:
     """Make a ledger in the folder and return its identity, unless one is there already."""
     from evidence_ledger.service.ledger import Ledger
 
@@ -249,6 +327,7 @@ def _suite_row(suite: SuiteListing) -> list[object]:
 @option("--run NAME", "The derived run's name.", required=True)
 @option("--suite DIR", "The corrected suite.", "folder")
 @option("--intake FILE", "A JSON intake rule, in place of the run's.")
+@option("--metric NAME", "Show this metric before and after.")
 @file_options
 @no_trials_option
 @ledger_options
@@ -257,6 +336,7 @@ def rescore(
     run: str,
     folder: Path | None,
     intake: Path | None,
+    metric: str | None,
     reader: Reader,
     no_trials: bool,
     place: Place,
@@ -279,12 +359,60 @@ def rescore(
         require_unused(ledger, run)
         if suite:
             _require_correction(ledger, view, suite)
+            _require_judges(view, suite)
+        if metric:
+            _require_metric(view, suite, metric)
         suite_id = ledger.register(suite)["id"] if suite else None
         report = ledger.rescore(source, run, suite=suite_id, intake=rule)
         present(ledger, report, no_trials)
+        derived = ledger.run(run)
+    if metric and not wants_json():
+        say()
+        say(
+            f"{metric}: {_figure(view, metric)} before, and {_figure(derived, metric)} after.",
+            "bold",
+        )
     if not wants_json():
         note()
-        advise("To see what changed", place, "compare", run, source)
+    advise_on_grading(derived, place)
+    if not wants_json():
+        which = ["--metric", metric] if metric else []
+        advise("To see what changed", place, "compare", run, source, *which)
+
+
+def _values(view: RunView) -> dict[str, float | None]:
+    """A scored run's value on each metric. Without metrics, it has at most its agreement."""
+    headline = view.get("headline", {})
+    if "agreement_over_planned_trials" in headline:
+        return {"agreement": headline["agreement_over_planned_trials"]}
+    return {name: figures["value"] for name, figures in headline.get("metrics", {}).items()}
+
+
+def _figure(view: RunView, metric: str) -> str:
+    values = _values(view)
+    if metric not in values:
+        return "absent"
+    return "not yet graded" if values[metric] is None else f"{values[metric]:.3f}"
+
+
+def _require_metric(view: RunView, suite: Suite | None, metric: str) -> None:
+    added = suite.definition.manifest.get("metrics", ()) if suite else ()
+    known = dict.fromkeys([*_values(view), *(each["name"] for each in added)])
+    # A run with no report has a better message coming.
+    if "headline" in view and metric not in known:
+        has = clipped(", ".join(known), 200) or "none"
+        raise InvalidInput(
+            "unknown_metric",
+            f"--metric: run {quoted(view['run'])} has no metric {quoted(metric)}. It has: {has}.",
+        )
+
+
+def _require_judges(view: RunView, suite: Suite) -> None:
+    """Refuse a corrected suite whose judges could not grade, under the judge that the run froze."""
+    from ..collect import judges
+
+    if judges.of(suite.definition.manifest, {}):
+        judges.frozen(suite, view["plan"].get("judge", {}), view["plan"]["split"])
 
 
 def _require_correction(ledger: Connection, view: RunView, suite: Suite) -> None:

@@ -7,7 +7,7 @@ import click
 
 from ..http import server_limits
 from ..render.sessions import LINK_SECONDS
-from .options import PORT, json_option, option, wants_json
+from .options import PORT, json_option, option, own_folder, wants_json
 from .output import say
 
 
@@ -17,7 +17,6 @@ from .output import say
     "The ledger's folder. [env: EVIDENCE_LEDGER_DIR]",
     "folder",
     envvar="EVIDENCE_LEDGER_DIR",
-    required=True,
 )
 @option("--host TEXT", "The address to listen on.", default="127.0.0.1")
 @option("--port N", "0 picks a free port.", type=PORT, default=8750)
@@ -37,7 +36,7 @@ from .output import say
 @option("--quiet", "Log only warnings and errors.")
 @json_option
 def serve(
-    folder: Path,
+    folder: Path | None,
     host: str,
     port: int,
     rate_limit: int,
@@ -57,7 +56,7 @@ def serve(
     from ..web.site import Site, run_server
 
     one_line = wants_json()
-    with Ledger(folder) as ledger:
+    with Ledger(own_folder(folder)) as ledger:
 
         def ready(url: str, site: Site) -> None:
             link = None if no_link else site.link(url)

@@ -1,4 +1,4 @@
-"""The options that name a provider, a model and its settings."""
+"""The options that name a provider, a model and its settings, for a candidate or a judge."""
 
 import functools
 import re
@@ -29,37 +29,57 @@ _FLAGS = {
     "command": ("TEXT", "The program, with its arguments, that answers each trial."),
 }
 _OTHER = "Any other generation setting, as in top_k=40. May be repeated."
+JUDGE = "judge_"
+"""What the names of the judge's options begin with."""
+_JUDGE_FLAGS = {
+    "provider": ("NAME", "Who judges, in place of whom the suite names."),
+    "model": ("NAME", "The judge's model."),
+    "base_url": ("URL", "The judge's server."),
+    "command": ("TEXT", "A program that judges."),
+}
+_JUDGE_OTHER = "A generation setting of the judge, as in temperature=0. May be repeated."
 _BARE_WORD = re.compile(r"(?!(?:True|False|None|NaN|Infinity)$)[A-Za-z][\w./:-]*")
 
 
 def settings_options(command: Command) -> Command:
     """Add the options, and pass those given on as `settings`, which are fit to be recorded."""
-
-    @functools.wraps(command)
-    def with_settings(setting: tuple[str, ...], **others: Any) -> Any:
-        flags = {name: others.pop(name) for name in _FLAGS}
-        return command(settings=_settings(flags, setting), **others)
-
-    decorated = option("--setting KEY=JSON", _OTHER, multiple=True)(with_settings)
-    for name, (metavar, about) in reversed(_FLAGS.items()):
-        decorated = option(f"{_flag(name)} {metavar}", about)(decorated)
-    return decorated
+    return _with_options(command, "settings", "", _FLAGS, _OTHER)
 
 
-def private_url() -> str | None:
-    """--base-url as it was typed. `settings` has it without its password and query."""
-    url: str | None = click.get_current_context().params["base_url"]
+def judge_options(command: Command) -> Command:
+    """Add the options that name a judge, and pass those given on as `judge`."""
+    return _with_options(command, "judge", JUDGE, _JUDGE_FLAGS, _JUDGE_OTHER)
+
+
+def private_url(prefix: str = "") -> str | None:
+    """--base-url, or the judge's, as typed. The settings have it without password and query."""
+    url: str | None = click.get_current_context().params[f"{prefix}base_url"]
     return url
+
+
+def _with_options(
+    command: Command, name: str, prefix: str, flags: dict[str, tuple[str, str]], other: str
+) -> Command:
+    @functools.wraps(command)
+    def with_settings(**others: Any) -> Any:
+        given = {each: others.pop(prefix + each) for each in flags}
+        settings = _settings(given, others.pop(f"{prefix}setting"), prefix)
+        return command(**{name: settings}, **others)
+
+    decorated = option(f"{_flag(prefix + 'setting')} KEY=JSON", other, multiple=True)(with_settings)
+    for each, (metavar, about) in reversed(flags.items()):
+        decorated = option(f"{_flag(prefix + each)} {metavar}", about)(decorated)
+    return decorated
 
 
 def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _settings(flags: JsonObject, pairs: tuple[str, ...]) -> JsonObject:
+def _settings(flags: JsonObject, pairs: tuple[str, ...], prefix: str) -> JsonObject:
     settings = {name: value for name, value in flags.items() if value is not None}
     for pair in pairs:
-        name, value = _pair(pair)
+        name, value = _pair(pair, prefix)
         if name in settings:
             raise click.UsageError(f"The setting {quoted(name)} is given twice.")
         settings[name] = value
@@ -67,7 +87,7 @@ def _settings(flags: JsonObject, pairs: tuple[str, ...]) -> JsonObject:
         settings.setdefault("provider", "command")
     if "base_url" in settings:
         settings["base_url"] = secrecy.public_url(settings["base_url"])
-    check(settings)
+    check(settings, "The judge's" if prefix else "These")
     for name, value in settings.items():
         if name != "base_url" and secrecy.holds_secret(name, value):
             raise InvalidInput(
@@ -80,12 +100,13 @@ def _settings(flags: JsonObject, pairs: tuple[str, ...]) -> JsonObject:
     return settings
 
 
-def _pair(pair: str) -> tuple[str, Json]:
+def _pair(pair: str, prefix: str) -> tuple[str, Json]:
     name, equals, text = pair.partition("=")
+    flag = _flag(f"{prefix}setting")
     if not (equals and re.fullmatch(r"[\w.-]+", name)):
-        raise click.UsageError("--setting takes KEY=JSON, as in top_k=40.")
+        raise click.UsageError(f"{flag} takes KEY=JSON, as in top_k=40.")
     if name in ("provider", "base_url", "command"):
-        raise click.UsageError(f"Give {name} with {_flag(name)}.")
+        raise click.UsageError(f"Give {name} with {_flag(prefix + name)}.")
     try:
         return name, strict_json.loads(text)
     except strict_json.JsonError as error:
@@ -93,7 +114,7 @@ def _pair(pair: str) -> tuple[str, Json]:
         if _BARE_WORD.fullmatch(text):
             return name, text
         raise click.UsageError(
-            f"--setting {name}: {error}. Write JSON, as in true, 0.5 or '[\"END\"]'."
+            f"{flag} {name}: {error}. Write JSON, as in true, 0.5 or '[\"END\"]'."
         ) from None
 
 

@@ -14,8 +14,8 @@ def connect(folder: Path | None, url: str | None, token: str | None) -> Connecti
     if url is None:
         raise InvalidInput(
             "no_ledger",
-            "Name a ledger with --ledger DIR, or --url and --token. "
-            "To make one: evidence-ledger init DIR",
+            "Name a ledger with --ledger DIR, or --url and --token, since there is none in "
+            "./evidence. To make one: evidence-ledger init DIR",
         )
     from .remote import Client
 

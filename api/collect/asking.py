@@ -1,30 +1,31 @@
 """Answering trials by asking a model: from a run and its settings to a job for the loop."""
 
 import json
-import os
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from evidence_ledger.protocols import registry
 from evidence_ledger.protocols.contract import Protocol
-from evidence_ledger.records.errors import InvalidInput
-from evidence_ledger.records.interface import Connection
+from evidence_ledger.records.errors import Forbidden, InvalidInput
+from evidence_ledger.records.interface import Connection, every
 from evidence_ledger.records.runs import Submission, Via
-from evidence_ledger.records.strict_json import Json, JsonObject
+from evidence_ledger.records.strict_json import JsonObject
+from evidence_ledger.records.suites import Definition
 from evidence_ledger.records.views import RunView, TrialPage, TrialView
 
-from . import run_settings, secrecy
+from . import judges, questions, run_settings, secrecy
 from .constant import Constant
 from .job import Answerer, Job
 from .pacing import Health, call_seconds
-from .provider import Access, Provider, Question, Reply, find_provider
+from .provider import Access, Provider, Reply, find_provider
 from .spool import Spool
 
-_URL_VARIABLES = {"openai": "OPENAI_BASE_URL", "anthropic": "ANTHROPIC_BASE_URL"}
 _SAMPLE = 20
+_PROGRAMS = ("python", "program", "math")
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,9 +46,8 @@ class Asker(Answerer):
     """Answers a trial with one call to a provider, and attaches the request and the reply."""
 
     def __init__(
-        self, provider: Provider, settings: JsonObject, wording: Callable[[Json], Question]
+        self, provider: Provider, settings: JsonObject, wording: questions.Wording
     ) -> None:
-        """`wording` makes the question from a trial's input."""
         self.provider = provider
         self.parallel = provider.parallel
         self._settings = settings
@@ -111,30 +111,26 @@ def protocol_of(view: RunView) -> Protocol:
     return registry.nearest(view["protocol"], view["plan"]["scorer"])
 
 
-def question(protocol: Protocol, prompt: str, settings: JsonObject, given: Json) -> Question:
-    """The conversation that puts an input to a model: the prompt, and then the user's message."""
-    text, role = protocol.message(given), settings.get("prompt_role") or "system"
-    if not prompt.strip():
-        return Question([{"role": "user", "content": text}], given)
-    if role == "user":
-        return Question([{"role": "user", "content": f"{prompt.rstrip()}\n\n{text}"}], given)
-    return Question([{"role": role, "content": prompt}, {"role": "user", "content": text}], given)
-
-
 def jobs_for(ledger: Connection, runs: Sequence[str], wishes: Wishes) -> list[ModelJob]:
     """A job for each run. It raises every fault that can be known without writing or calling."""
     jobs: list[ModelJob] = []
     for run in dict.fromkeys(runs):
         view, page = ledger.run(run), ledger.trials(run, limit=_SAMPLE)
         protocol = protocol_of(view)
-        protocol.require_collectable(run, view["plan"]["intake"])
+        require_collectable(view)
         spool = Spool(wishes.spool, view, wishes.receipts)
         chosen, access = _choose(view, page, wishes, spool)
+        _require_vouched(ledger, view, chosen, wishes.settings)
         twin = next((job for job in jobs if job.settings == chosen and not job.synthetic), None)
         provider = twin.answerer.provider if twin else find_provider(chosen)(chosen, access)
         if isinstance(provider, Constant):
-            provider.fit(protocol, view, page)
-        asker = Asker(provider, chosen, partial(question, protocol, page["prompt"], chosen))
+            provider.require_answers(protocol)
+            rule = {"labels": page["labels"], "intake": view["plan"]["intake"]}
+            inputs = (trial["input"] for trial in page["trials"])
+            provider.fit(Definition(rule, page["prompt"], page["schema"]), inputs)
+        else:
+            require_carried(ledger, view, page, chosen)
+        asker = Asker(provider, chosen, questions.of_run(protocol, page, chosen))
         job = ModelJob(
             ledger,
             view,
@@ -152,20 +148,52 @@ def jobs_for(ledger: Connection, runs: Sequence[str], wishes: Wishes) -> list[Mo
     return jobs
 
 
+def require_collectable(view: RunView) -> None:
+    """Refuse a run whose responses are not for a model to give."""
+    plan = view["plan"]
+    protocol_of(view).require_collectable(view["run"], plan["intake"])
+    if "grades" in plan and plan["settings"].get("provider") in _PROGRAMS:
+        raise InvalidInput(
+            "wrong_protocol",
+            f'Run "{view["run"]}" grades by running programs, which only grade does: '
+            f"evidence-ledger grade {plan['grades']['run']} --allow-programs",
+        )
+
+
+def require_carried(
+    ledger: Connection, view: RunView, page: TrialPage, settings: JsonObject
+) -> None:
+    """Refuse a provider that cannot be sent every open trial of a run."""
+    wording = questions.of_run(protocol_of(view), page, settings)
+    trials = every("trials", ledger.trials, view["run"], state="open")
+    asked = ((trial["trial"], wording(trial["input"])) for trial in trials)
+    questions.require_carried(settings, "trial", asked)
+
+
+def _require_vouched(
+    ledger: Connection, view: RunView, chosen: JsonObject, given: JsonObject
+) -> None:
+    """Refuse a grading run's provider if only its suite names it, and a suite may not."""
+    if grades := view["plan"].get("grades"):
+        # A token that is tied to the grading run cannot see what the plan of the other named.
+        with suppress(Forbidden):
+            given = ledger.run(grades["run"])["plan"].get("judge", {}) | given
+        judges.require_vouched(grades["metric"], chosen, given)
+
+
 def _choose(
     view: RunView, page: TrialPage, wishes: Wishes, spool: Spool
 ) -> tuple[JsonObject, Access]:
     """The settings of a run, and the address that its calls go to."""
     given, frozen, url = dict(wishes.settings), page["settings"], wishes.access.base_url
     run, chosen = view["run"], run_settings.settled(view, frozen, given)
-    if url is None and (variable := _URL_VARIABLES.get(chosen["provider"])):
-        ambient, named = os.environ.get(variable), chosen.get("base_url")
-        if ambient and named in (None, secrecy.public_url(ambient)):
-            url, given["base_url"] = ambient, secrecy.public_url(ambient)
+    ambient = run_settings.ambient_url(chosen["provider"])
+    if url is None and ambient and run_settings.address(chosen) == ambient:
+        url, given["base_url"] = ambient, secrecy.public_url(ambient)
     if not wishes.trust_plan:
         run_settings.require_consent(run, chosen, given)
     url = url or chosen.get("base_url")
-    if url is None and chosen["provider"] in _URL_VARIABLES and (before := spool.server()):
+    if url is None and chosen["provider"] in run_settings.VENDORS and (before := spool.server()):
         raise InvalidInput(
             "no_base_url",
             f'Run "{run}" was being collected from {before}. Give --base-url again, so that its '

@@ -18,8 +18,8 @@ from ..files import json_rows
 from ..files.new_files import new_file
 from ..files.response_file import FailedRow, ResponseRow
 from ..files.text_file import Unreadable, file_name, read_lines
-from . import run_settings, vendor_replies
-from .asking import protocol_of, question
+from . import questions, run_settings, vendor_replies
+from .asking import protocol_of, require_carried, require_collectable
 from .provider import Access, Failure, Reply, find_provider
 
 _CUSTOM_ID = re.compile(r'\s*\{.*?(?<!\\)"custom_id"\s*:')
@@ -78,7 +78,7 @@ def write_requests(ledger: Connection, run: str, path: Path, given: JsonObject) 
             f'Run "{run}" is a review, and batch results cannot show that the reviewer had '
             "no tools. Use collect.",
         )
-    protocol.require_collectable(run, view["plan"]["intake"])
+    require_collectable(view)
     frozen = page["settings"]
     chosen = run_settings.settled(view, frozen, given)
     if chosen["provider"] not in FORMATS:
@@ -89,11 +89,12 @@ def write_requests(ledger: Connection, run: str, path: Path, given: JsonObject) 
     form = FORMATS[chosen["provider"]]
     access = Access(given.get("base_url") or chosen.get("base_url"))
     provider = find_provider(chosen)(chosen, access)
+    require_carried(ledger, view, page, chosen)
+    wording = questions.of_run(protocol, page, chosen)
 
     def rows() -> Iterator[bytes]:
         for trial in every("trials", ledger.trials, run, state="open"):
-            asked = question(protocol, page["prompt"], chosen, trial["input"])
-            body = provider.request(asked)["body"]
+            body = provider.request(wording(trial["input"]))["body"]
             yield strict_json.dumps({"custom_id": trial["trial"]} | form.row(body))
 
     files = _write(path, form, rows())

@@ -252,6 +252,8 @@ class Collector:
         left = job.fail(trial, call.attempt, failure)
         limited = failure.cause == Cause.RATE_LIMITED
         self._started -= limited
+        if self._pace.spares_last_attempt and failure.transient and not limited and left == 1:
+            self._stop("a trial has one attempt left, which is kept for when the provider is back")
         if at_once := limited or bool(one_pass and failure.transient and left):
             self._next_again.append((job, call.trial | {"state": "open"}))
         if not isinstance(failure, TrialFault):

@@ -22,6 +22,7 @@ from . import secrecy
 from .provider import Access, Failure, Provider, Question, Reply
 
 _SHELL_WORDS = {"|", "||", "&&", ";", "<", ">", ">>", "2>", "2>&1"}
+_MESSAGES = "messages"
 _STDERR_BYTES = 64_000
 _POLL_SECONDS = 0.05
 
@@ -44,8 +45,20 @@ class Command(Provider):
         self._running: set[subprocess.Popen[bytes]] = set()
         self._closed = False
 
+    @classmethod
+    def cannot_carry(cls, settings: Mapping[str, Json], question: Question) -> str | None:
+        if settings.get("stdin") == _MESSAGES:
+            return None
+        return (
+            "it reads one text, and so no conversation or image. If the program reads "
+            f'{{"messages": […]}} as JSON, say so with the setting stdin={_MESSAGES}.'
+        )
+
     def request(self, question: Question) -> JsonObject:
         *prompt, user = question.messages
+        if self.settings.get("stdin") == _MESSAGES:
+            whole = json.dumps({"messages": question.messages}, ensure_ascii=False)
+            prompt, user = [], {"content": whole}
         return {
             "command": self.settings["command"],
             "variables": sorted(self._passed),

@@ -6,17 +6,18 @@ It guesses at responses from the intake rule and the schema, and sends one that 
 import math
 import re
 import string
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from urllib.parse import unquote
 
 from evidence_ledger.protocols.contract import Judge, Protocol
-from evidence_ledger.protocols.shared import patterns
+from evidence_ledger.protocols.shared import intake, patterns
 from evidence_ledger.records import strict_json
 from evidence_ledger.records.errors import InvalidInput, quoted
 from evidence_ledger.records.strict_json import Json, JsonObject
 from evidence_ledger.records.suites import Definition
-from evidence_ledger.records.views import RunView, TrialPage
 
+from ..render.wording import clipped
 from .provider import Provider, Question, Reply
 
 _EXPLANATION = "A synthetic control: no model was asked."
@@ -31,40 +32,48 @@ _TOKEN = re.compile(
 _INNERMOST = re.compile(r"\((\?[\w-]*:|\?P?<\w+>)?([^()]*)\)")
 _REPEATED = re.compile(r"(<[^<>]*>)([*+?]|\{(\d+)[,\d]*\})\??")
 _ANSWER = "@"
+_SAMPLE = 20
 _FILLERS = ("synthetic control", "x")
 
 
 class Constant(Provider):
-    """Gives every trial one label, in whatever form the run's intake rule takes."""
+    """Gives every trial one answer, in whatever form the run's intake rule takes."""
 
+    takes_conversations = takes_images = True
     _judge: Judge
 
-    def fit(self, protocol: Protocol, run: RunView, page: TrialPage) -> None:
-        """Learn the form of a response from what any collector is shown, or refuse the run."""
-        self._label = self.settings["provider"].partition(":")[2]
-        labels = page["labels"] or []
-        if protocol.answer_field is None:
+    @staticmethod
+    def require_answers(protocol: Protocol) -> None:
+        """Refuse a protocol that takes no answer from a response."""
+        if not (
+            protocol.answer_field or protocol.is_grading or "metrics" in protocol.manifest_keys
+        ):
             raise InvalidInput(
                 "invalid_settings",
-                f'Run "{run["run"]}" is a {run["protocol"]} run, and a constant control is for '
-                "a protocol whose answers are labels.",
+                f"A constant control is for a protocol whose answers are labels or have metrics, "
+                f"and this is {protocol.name}.",
             )
-        if self._label not in labels:
+
+    def fit(self, definition: Definition, inputs: Iterable[Json]) -> None:
+        """Learn the form of a response from the labels, intake rule and schema, or refuse them."""
+        label = self.settings["provider"].partition(":")[2]
+        labels = definition.manifest.get("labels") or None
+        if labels and label not in labels:
+            known = clipped(", ".join(labels), 200)
             raise InvalidInput(
-                "invalid_settings",
-                f"{quoted(self._label)} is not one of the labels ({', '.join(labels)}).",
+                "invalid_settings", f"{quoted(label)} is not one of the labels ({known})."
             )
-        self._field = protocol.answer_field
-        self._rule, self._schema = run["plan"]["intake"] or {}, page["schema"]
-        mapped = [text for text, label in self._rule.get("map", {}).items() if label == self._label]
-        self._spellings = [self._label, *mapped]
-        manifest = {"labels": labels, "intake": self._rule}
-        self._judge = protocol.judge(Definition(manifest, page["prompt"], self._schema))
-        if page["trials"] and not any(self._valid(t["input"]) for t in page["trials"]):
+        self._rule, self._schema = definition.manifest.get("intake") or {}, definition.schema
+        mapped = self._rule.get("map", {})
+        self._label = label if labels else mapped.get(label, label)
+        self._spellings = [label, *(text for text in mapped if mapped[text] == label)]
+        self._judge = intake.judge(self._rule, labels, self._schema)
+        sample = list(islice(inputs, _SAMPLE))
+        if sample and not any(map(self._valid, sample)):
             raise InvalidInput(
                 "no_constant",
                 f"The control cannot write a response that this run's intake rule reads as "
-                f"{quoted(self._label)}. Write one with --provider command.",
+                f"{quoted(label)}. Write one with --provider command.",
             )
 
     def request(self, question: Question) -> JsonObject:
@@ -79,7 +88,7 @@ class Constant(Provider):
         """The first guess that the judge reads as the label."""
         for text in self._guesses(given):
             finding = self._judge.find(text.encode(), given, {})
-            if not finding.problems and finding.values[self._field] == self._label:
+            if not finding.problems and finding.values[intake.ANSWER] == self._label:
                 return text
         return None
 

@@ -12,19 +12,21 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
 from email.utils import parsedate_to_datetime
+from itertools import takewhile
 from typing import ClassVar
 from urllib.parse import unquote, urlsplit
 
 import requests
 import urllib3
 
+from evidence_ledger.protocols.shared.prompts import Image
 from evidence_ledger.records import limits
 from evidence_ledger.records.errors import InvalidInput
 from evidence_ledger.records.runs import Cause
 from evidence_ledger.records.strict_json import Json, JsonObject
 
 from . import secrecy, vendor_replies
-from .provider import Access, Failure, Message, Provider, Question, Reply, versions
+from .provider import Access, Failure, Message, Provider, Question, Reply, has_image, versions
 from .run_settings import generation, model_of
 
 REPLY_BYTES = 64 * limits.MIB
@@ -41,6 +43,7 @@ class Endpoint(Provider):
     `url` is fit to be recorded. The key, password and query are added only when sending.
     """
 
+    takes_conversations = takes_images = True
     default_url: ClassVar[str]
     """The vendor's own server."""
     key_variable: str
@@ -60,6 +63,12 @@ class Endpoint(Provider):
         self._secrets = [self._key, *secrecy.url_secrets(base_url)]
         self._session = requests.Session()
         self._session.mount(self.url, requests.adapters.HTTPAdapter(pool_maxsize=_CONNECTIONS))
+
+    @classmethod
+    def cannot_carry(cls, settings: Mapping[str, Json], question: Question) -> str | None:
+        if any(has_image(each) and each["role"] != "user" for each in question.messages):
+            return "it takes an image only in a message of the user's. Move the image to one."
+        return None
 
     @abstractmethod
     def _address(self, base_url: str) -> str:
@@ -192,7 +201,8 @@ class OpenAIChat(Endpoint):
     reader = vendor_replies.openai
 
     def request(self, question: Question) -> JsonObject:
-        body = {"model": self._model, "messages": question.messages} | generation(self.settings)
+        messages = [_with_images(each, _openai_image) for each in question.messages]
+        body = {"model": self._model, "messages": messages} | generation(self.settings)
         # OpenAI's reasoning models take only the newer name; many other servers only the older.
         if self._at_vendor and "max_tokens" in body:
             body.setdefault("max_completion_tokens", body.pop("max_tokens"))
@@ -216,12 +226,20 @@ class AnthropicMessages(Endpoint):
     key_header = "x-api-key", ""
     reader = vendor_replies.anthropic
 
+    @classmethod
+    def cannot_carry(cls, settings: Mapping[str, Json], question: Question) -> str | None:
+        turns = question.messages[len(_prompts(question)) :]
+        if not turns or any(each["role"] == "system" for each in turns):
+            return "it takes system messages only before the turns of a conversation."
+        return super().cannot_carry(settings, question)
+
     def request(self, question: Question) -> JsonObject:
-        *prompt, user = question.messages
+        prompt = _prompts(question)
+        turns = [_with_images(each, _anthropic_image) for each in question.messages[len(prompt) :]]
         body: JsonObject = {"model": self._model, "max_tokens": _ANTHROPIC_MAX_TOKENS}
         if prompt:
-            body["system"] = prompt[0]["content"]
-        body |= {"messages": [user]} | generation(self.settings)
+            body["system"] = "\n\n".join(each["content"] for each in prompt)
+        body |= {"messages": turns} | generation(self.settings)
         headers = {"anthropic-version": "2023-06-01"}
         return {"method": "POST", "url": self.url, "headers": headers, "body": body}
 
@@ -229,6 +247,29 @@ class AnthropicMessages(Endpoint):
         # Anthropic's own clients take the address without /v1, and OpenAI's with it.
         path = "/messages" if urlsplit(base_url).path.endswith("/v1") else "/v1/messages"
         return base_url.removesuffix(path) + path
+
+
+def _prompts(question: Question) -> list[Message]:
+    """The messages that come before the first turn."""
+    return list(takewhile(lambda each: each["role"] in ("system", "developer"), question.messages))
+
+
+def _with_images(message: Message, image: Callable[[Image], JsonObject]) -> Message:
+    """A message with each image in a vendor's form. Blank text between them would be refused."""
+    if isinstance(message["content"], str):
+        return message
+    parts = (p for p in message["content"] if p["type"] == "image" or p["text"].strip())
+    return message | {"content": [image(p) if p["type"] == "image" else p for p in parts]}
+
+
+def _openai_image(image: Image) -> JsonObject:
+    url = f"data:{image['media_type']};base64,{image['base64']}"
+    return {"type": "image_url", "image_url": {"url": url}}
+
+
+def _anthropic_image(image: Image) -> JsonObject:
+    source = {"type": "base64", "media_type": image["media_type"], "data": image["base64"]}
+    return {"type": "image", "source": source}
 
 
 def _within(timeout: float, exchange: Callable[[], bytes]) -> bytes:

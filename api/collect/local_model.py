@@ -56,6 +56,7 @@ def load_chat_model(
 
 class LocalModel(Provider):
     parallel = False
+    takes_conversations = True
 
     def __init__(self, settings: Mapping[str, Json], access: Access | None = None) -> None:
         super().__init__(settings, access)

@@ -29,6 +29,8 @@ class Pace:
 
     A transient failure is then retried at once, any other never, and others' claims are left.
     """
+    spares_last_attempt: bool = False
+    """Whether to stop when a transient failure leaves a trial with one attempt."""
     from_flags: bool = False
     """Whether the user set these by flags, which a reason to stop may then name."""
 

@@ -1,7 +1,7 @@
 """What a provider is given and gives back, and how one is found by its name."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cache
 from typing import ClassVar
@@ -9,7 +9,8 @@ from typing import ClassVar
 from evidence_ledger.records.errors import InvalidInput, quoted
 from evidence_ledger.records.strict_json import Json, JsonObject
 
-Message = dict[str, str]
+Message = dict[str, Json]
+"""`{role, content}`. The content is text or, if it holds an image, a list of parts."""
 _GROUP = "evidence_ledger.providers"
 CONSTANT = "constant"
 _BUILT_IN = {
@@ -26,7 +27,7 @@ class Question:
     """All of one trial that a candidate may see."""
 
     messages: list[Message]
-    """A fresh conversation: the prompt, if there is one, and then the user's message."""
+    """The prompt, if it is no template, and then the user's message or the input's own turns."""
     input: Json = None
     """The input that the user's message was made from."""
 
@@ -98,10 +99,23 @@ class Provider(ABC):
 
     parallel: ClassVar[bool] = True
     """Whether several threads may be in `send` at once."""
+    takes_conversations: ClassVar[bool] = False
+    """Whether a question may have more than a prompt and one message of the user's."""
+    takes_images: ClassVar[bool] = False
+    """Whether a message's content may be a list of text and image parts."""
 
     def __init__(self, settings: Mapping[str, Json], access: Access | None = None) -> None:
         self.settings = dict(settings)
         self.access = access or Access()
+
+    @classmethod
+    def cannot_carry(cls, settings: Mapping[str, Json], question: Question) -> str | None:
+        """Why a conversation or an image cannot be sent, if it cannot. Then no trial is begun."""
+        if not cls.takes_images and any(map(has_image, question.messages)):
+            return "it takes no images. Use a provider that does, such as openai or anthropic."
+        if not cls.takes_conversations and not _is_one_turn(question.messages):
+            return "it takes no conversations, since its class does not set takes_conversations."
+        return None
 
     @abstractmethod
     def request(self, question: Question) -> JsonObject:
@@ -120,6 +134,24 @@ class Provider(ABC):
     def client(self) -> str:
         """The software that makes the call, with its version."""
         return versions("evidence-ledger")
+
+
+def has_image(message: Message) -> bool:
+    content = message["content"]
+    return not isinstance(content, str) and any(part["type"] == "image" for part in content)
+
+
+def is_plain(messages: Sequence[Message]) -> bool:
+    """Whether any provider can carry these: one text of the user's, after at most a prompt."""
+    return _is_one_turn(messages) and not any(map(has_image, messages))
+
+
+def _is_one_turn(messages: Sequence[Message]) -> bool:
+    return [each["role"] for each in messages] in (
+        ["user"],
+        ["system", "user"],
+        ["developer", "user"],
+    )
 
 
 @cache

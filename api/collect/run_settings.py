@@ -2,12 +2,17 @@
 
 import json
 import math
+import os
 from collections.abc import Iterator, Mapping
 
 from evidence_ledger.records.errors import Fault, InvalidInput, Refused, quoted
 from evidence_ledger.records.strict_json import Json, JsonObject
 from evidence_ledger.records.views import RunView
 
+from .secrecy import public_url
+
+VENDORS = {"openai": "OPENAI_BASE_URL", "anthropic": "ANTHROPIC_BASE_URL"}
+"""The providers that call a vendor's server, each with the variable that names another."""
 PROMPT_ROLES = ("system", "developer", "user")
 _TEXTS = ("provider", "model", "base_url", "command")
 _NOT_SENT = (*_TEXTS, "prompt_role")
@@ -31,10 +36,10 @@ _FORBIDDEN = {
 }
 
 
-def check(settings: Mapping[str, Json]) -> None:
+def check(settings: Mapping[str, Json], whose: str = "These") -> None:
     """Refuse settings that no collector should act on, whoever wrote them."""
     if faults := list(_faults(settings)):
-        raise InvalidInput("invalid_settings", "These settings cannot be used.", faults)
+        raise InvalidInput("invalid_settings", f"{whose} settings cannot be used.", faults)
 
 
 def generation(settings: Mapping[str, Json]) -> JsonObject:
@@ -46,6 +51,17 @@ def model_of(settings: Mapping[str, Json]) -> str:
     if not settings.get("model"):
         raise InvalidInput("invalid_settings", "Name the model: --model NAME.")
     return str(settings["model"])
+
+
+def ambient_url(provider: str | None) -> str | None:
+    """The server that the environment names for a provider, with any password and query."""
+    return os.environ.get(VENDORS.get(provider or "", "")) or None
+
+
+def address(settings: Mapping[str, Json]) -> str | None:
+    """The server that calls go to: the environment's, unless the settings name another."""
+    ambient, named = ambient_url(settings.get("provider")), settings.get("base_url")
+    return ambient if ambient and named in (None, public_url(ambient)) else named
 
 
 def settled(view: RunView, frozen: JsonObject, given: JsonObject) -> JsonObject:

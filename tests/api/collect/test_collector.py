@@ -13,7 +13,7 @@ from itertools import pairwise
 import pytest
 
 from evidence_ledger.api.cli import collect
-from evidence_ledger.api.collect.asking import question
+from evidence_ledger.api.collect.questions import question
 from evidence_ledger.protocols import registry
 from evidence_ledger.records.events import later
 from tests.api.collect.vendors import completion, error

@@ -1,0 +1,113 @@
+"""Who judges a suite's responses: whom the user names, or else a vendor that the suite names.
+
+A suite is a stranger's data. Its word alone never runs a command, loads a plug-in or reads a path.
+"""
+
+from collections.abc import Mapping
+
+from evidence_ledger.protocols import registry
+from evidence_ledger.records.errors import InvalidInput, quoted
+from evidence_ledger.records.strict_json import Json, JsonObject
+from evidence_ledger.records.suites import Definition, Suite
+
+from . import questions, run_settings, secrecy
+from .constant import Constant
+from .provider import CONSTANT, Access, Provider, Question, find_provider
+from .run_settings import VENDORS
+
+_BUILT_ON_MODELS = (*VENDORS, "transformers")
+
+
+def of(manifest: JsonObject, given: Mapping[str, Json]) -> dict[str, JsonObject]:
+    """The settings of each metric that has a judge. What is given beats what the suite says."""
+    return {
+        entry["name"]: {key: entry[key] for key in ("provider", "model") if key in entry}
+        | {**given}
+        for entry in _entries(manifest)
+    }
+
+
+def frozen(suite: Suite, given: JsonObject, split: str | None = None) -> JsonObject:
+    """The `judge` term for a plan of this suite, or a refusal of a judge that could not grade it.
+
+    It is what was given, with the address that the environment names for the judges' vendor.
+    """
+    manifest = suite.definition.manifest
+    judges = of(manifest, given)
+    if given and not judges:
+        raise InvalidInput(
+            "invalid_plan", "No metric of this suite has a judge, so leave out the --judge options."
+        )
+    for entry in _entries(manifest):
+        name, settings = entry["name"], judges[entry["name"]]
+        _require_whole(entry, settings, given)
+        _require_carried(suite, name, settings, split)
+        # A grader can never be changed, so one that cannot be made here is taken for a mistake.
+        _provider(entry, settings, Access())
+    providers = {settings["provider"] for settings in judges.values()}
+    url = run_settings.ambient_url(providers.pop()) if len(providers) == 1 else None
+    return given if url is None else {"base_url": secrecy.public_url(url)} | given
+
+
+def providers(manifest: JsonObject, term: JsonObject, access: Access) -> list[Provider]:
+    """The provider of each judge under a plan's `judge` term, made before there is a run."""
+    settings = of(manifest, term)
+    return [_provider(entry, settings[entry["name"]], access) for entry in _entries(manifest)]
+
+
+def require_vouched(metric: str, settings: JsonObject, given: Mapping[str, Json]) -> None:
+    """Refuse a judge that rests on a suite's word, unless it is a model at a vendor."""
+    provider = settings["provider"]
+    if provider in VENDORS:
+        return
+    if "provider" not in given:
+        raise InvalidInput(
+            "not_confirmed",
+            f"The metric {quoted(metric)} names the provider {quoted(provider)}, but a suite may "
+            f"choose only {' or '.join(VENDORS)}. To use it, plan the run with --judge-provider.",
+        )
+    is_unused = provider.partition(":")[0] in ("command", CONSTANT)
+    if "model" in settings and "model" not in given and not is_unused:
+        raise InvalidInput(
+            "not_confirmed",
+            f"The metric {quoted(metric)} names the model {quoted(settings['model'])}, which "
+            f"{quoted(provider)} never loads on a suite's word. Plan the run with --judge-model.",
+        )
+
+
+def _entries(manifest: JsonObject) -> list[JsonObject]:
+    return [entry for entry in manifest.get("metrics", ()) if entry["kind"] == "judge"]
+
+
+def _require_whole(entry: JsonObject, settings: JsonObject, given: JsonObject) -> None:
+    provider, metric = settings.get("provider"), quoted(entry["name"])
+    lack = None
+    if provider is None:
+        lack = "has no provider. Give --judge-provider, with --judge-model"
+    else:
+        require_vouched(entry["name"], settings, given)
+    is_foreign = entry.get("provider", provider) != provider and "base_url" not in given
+    if provider in _BUILT_ON_MODELS and "model" not in (given if is_foreign else settings):
+        lack = f"has no model for {provider}. Give --judge-model"
+    if provider == "command" and "command" not in settings:
+        lack = "has no program. Give --judge-command"
+    if lack:
+        raise InvalidInput("invalid_plan", f"The judge of the metric {metric} {lack}.")
+    run_settings.check(settings, "The judge's")
+
+
+def _require_carried(suite: Suite, metric: str, settings: JsonObject, split: str | None) -> None:
+    """Refuse a judge that cannot be shown the images which its prompt takes from the inputs."""
+    judge = registry.require(suite.definition.protocol).judge(suite.definition)
+    cases = questions.rich_cases(suite, split)
+    inputs = ((case.id, judge.question(metric, b"", given, case)) for case, given in cases)
+    asked = ((name, Question(each["messages"])) for name, each in inputs if each)
+    questions.require_carried(settings, "case", asked, "judge")
+
+
+def _provider(entry: JsonObject, settings: JsonObject, access: Access) -> Provider:
+    url = access.base_url or run_settings.address(settings)
+    provider = find_provider(settings)(settings, Access(url, access.variables))
+    if isinstance(provider, Constant):
+        provider.fit(Definition({"intake": entry.get("intake", {})}, ""), [None])
+    return provider
