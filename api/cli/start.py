@@ -16,6 +16,7 @@ MADE = "Made a ledger in {}. Give auditors its public key (vkey) now, by another
 PLAN_NAMES = ("--run", "NAME", "--candidate", "LABEL")
 """What advice to run `plan` leaves for the reader to fill in."""
 _LABELS_SHOWN = 30
+_MODEL = ("--provider", "openai", "--model", "MODEL")
 
 
 class _Summary(TypedDict):
@@ -35,6 +36,9 @@ class _Summary(TypedDict):
     tracks: dict[str, int]
     repeated_inputs: int
     """The cases whose input an earlier case has too."""
+    metrics: dict[str, str]
+    """The kind of each metric of a task, by name. The first is the headline."""
+    metadata: dict[str, int]
 
 
 @click.command()
@@ -89,23 +93,28 @@ def init(folder: Path, origin: str | None, succeeds: Path | None) -> None:
 
 @click.command()
 @click.argument("folder", metavar="DIR", type=PATH)
+@option("--kind KIND", "A small example of labels, numbers, short-answers, judged or code.")
 @json_option
-def starter(folder: Path) -> None:
-    """Write the starter suite into DIR, which must be new or empty.
+def starter(folder: Path, kind: str | None) -> None:
+    """Write a suite to try, or to copy, into DIR, which must be new or empty.
 
-    Its 60 cases ask whether a proposed operation matches its approval. They are synthetic,
-    model-labelled development material.
+    Without --kind it is the starter suite, whose 60 cases ask whether a proposed operation matches
+    its approval. All are synthetic, model-labelled development material.
     """
     from ..files.suite_folder import read_suite
     from ..starter import write
 
-    write(folder)
-    summary = _summary(read_suite(folder))
+    write(folder, kind)
+    suite = read_suite(folder)
+    summary = _summary(suite)
+    cases_file = suite.definition.manifest.get("data", {}).get("file", "cases.jsonl")
     end_if_json({"folder": str(folder), **summary})
-    say(f"Wrote {summary['cases']} cases to {folder}: {tally(summary['labels'] or {})}.")
+    judged = tally(summary["labels"] or {}) or f"scored by {_metrics(summary)}"
+    say(f"Wrote {summary['cases']} cases to {folder}: {judged}.")
     say("They are synthetic, model-labelled development material.")
-    say("cases.jsonl holds the references, so keep the folder away from the candidate.")
+    say(f"{cases_file} holds the references, so keep the folder away from the candidate.")
     advise("Next, check it", None, "check", folder)
+    advise("Or run it", None, "run", folder, *_MODEL, *_for_graders(suite))
 
 
 @click.command()
@@ -146,7 +155,27 @@ def _summary(suite: Suite) -> _Summary:
         "tags": Counter(tag for case in cases for tag in case.tags),
         "tracks": Counter(case.track for case in cases if case.track),
         "repeated_inputs": len(cases) - len({case.digest for case in cases}),
+        "metrics": {each["name"]: each["kind"] for each in definition.manifest.get("metrics", ())},
+        "metadata": Counter(key for case in cases for key in case.metadata or ()),
     }
+
+
+def _metrics(summary: _Summary) -> str:
+    return ", ".join(
+        name if name == kind else f"{clipped(name)} ({kind})"
+        for name, kind in summary["metrics"].items()
+    )
+
+
+def _for_graders(suite: Suite) -> list[str]:
+    """The options that `run` needs for the suite's graders."""
+    metrics = suite.definition.manifest.get("metrics", ())
+    needed = []
+    if any(each["kind"] == "judge" and "provider" not in each for each in metrics):
+        needed += ["--judge-provider", "openai", "--judge-model", "JUDGE"]
+    if any(each["kind"] in ("python", "program") for each in metrics):
+        needed += ["--allow-programs"]
+    return needed
 
 
 def _show_summary(summary: _Summary) -> None:

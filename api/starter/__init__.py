@@ -1,7 +1,8 @@
-"""The starter suite: 60 synthetic, model-labelled cases, built from `suite/domains.toml`.
+"""Suites to start from, all synthetic and model-labelled: the starter, and one of each kind.
 
-Every input has the same parts, and always holds a revoked approval, an unavailable one and a
-changed resource. A variant only decides whether one of those concerns the proposal.
+The starter's 60 cases are built from `suite/domains.toml`. Every input has the same parts, and
+always holds a revoked approval, an unavailable one and a changed resource. A variant only decides
+whether one of those concerns the proposal.
 """
 
 import hashlib
@@ -22,14 +23,21 @@ _T = TypeVar("_T")
 _STATUSES = ("active", "active", "revoked", "unavailable")
 # suite.json comes last, so that a folder whose writing was cut off is not taken for a suite.
 _COPIED = ("README.md", "prompt.md", "response.schema.json", "suite.json")
+_SPELLINGS = {
+    **dict.fromkeys(("label", "decision", "classification"), "labels"),
+    **dict.fromkeys(("number", "numeric", "math"), "numbers"),
+    **dict.fromkeys(("short", "short-answer", "answers", "qa"), "short-answers"),
+    **dict.fromkeys(("judge", "judges", "llm-judge"), "judged"),
+    **dict.fromkeys(("python", "coding"), "code"),
+}
 
 
-def write(folder: Path) -> None:
-    """Write the suite into a new or empty folder, the same bytes every time."""
-    source = resources.files(__name__) / "suite"
-    cases = _cases(tomllib.loads((source / "domains.toml").read_text(encoding="utf-8")))
-    lines = "".join(json.dumps(case, separators=(",", ":")) + "\n" for case in cases)
-    files = {"cases.jsonl": lines.encode()} | {n: (source / n).read_bytes() for n in _COPIED}
+def write(folder: Path, kind: str | None = None) -> None:
+    """Write a suite into a new or empty folder, the same bytes every time.
+
+    `kind` is labels, numbers, short-answers, judged or code. Without one, it is the starter.
+    """
+    files = _starter() if kind is None else _example(kind)
     shown = quoted(folder, limit=300)
     taken = InvalidInput(
         "output_exists", f"{shown} already exists and is not an empty folder. Choose a new one."
@@ -46,6 +54,23 @@ def write(folder: Path) -> None:
     except OSError as error:
         message = f"Cannot write the starter suite to {shown}: {error.strerror}."
         raise InvalidInput("output_unwritable", message) from error
+
+
+def _starter() -> dict[str, bytes]:
+    source = resources.files(__name__) / "suite"
+    cases = _cases(tomllib.loads((source / "domains.toml").read_text(encoding="utf-8")))
+    lines = "".join(json.dumps(case, separators=(",", ":")) + "\n" for case in cases)
+    return {"cases.jsonl": lines.encode()} | {n: (source / n).read_bytes() for n in _COPIED}
+
+
+def _example(kind: str) -> dict[str, bytes]:
+    examples = tomllib.loads((resources.files(__name__) / "examples.toml").read_text("utf-8"))
+    spelt = "-".join(kind.lower().replace("_", " ").split())
+    files = examples.get(_SPELLINGS.get(spelt, spelt))
+    if files is None:
+        message = f"The kind {quoted(kind)} is not one of {', '.join(examples)}."
+        raise InvalidInput("unknown_kind", message)
+    return {name: text.encode() for name, text in files.items()}
 
 
 @dataclass(frozen=True, slots=True)
