@@ -12,12 +12,13 @@ import click
 # Section → command → (module:function, summary). With these summaries, --help loads no command.
 COMMANDS = {
     "Start": {
+        "run": ("running:run", "Evaluate a model on a suite, and print the report."),
         "demo": ("start:demo", "See a whole run, from plan to audit, in a minute."),
         "init": ("start:init", "Make a ledger."),
         "starter": ("start:starter", "Write a suite of 60 synthetic cases."),
         "check": ("start:check", "Check a suite, and show its label balance."),
     },
-    "Run": {
+    "Step by step": {
         "plan": ("plan:plan", "Freeze a plan."),
         "collect": ("collect:collect", "Ask a model for a run's responses."),
         "batch": ("collect:batch", "Write a run as a provider's batch request file."),
@@ -93,6 +94,9 @@ class _Commands(click.Group):
 @click.version_option(package_name="evidence-ledger")
 def cli() -> None:
     """Freeze a plan, keep every response, account for every trial.
+
+    \b
+    evidence-ledger run SUITE --provider openai --model MODEL
 
     \b
     Exit codes: 0 done; 1 invalid input; 2 an integrity failure or a refusal;

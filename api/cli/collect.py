@@ -159,7 +159,7 @@ def collect(
             return 0
         for job in jobs if score else ():
             _require_scorable(job)
-        _announce_controls(jobs)
+        announce_controls(jobs)
         collector = _run(jobs, pace, score)
         summaries = [_summary(job) for job in jobs]
         for job in () if wants_json() else jobs:
@@ -205,7 +205,7 @@ def conclude(ledger: Connection, run: str) -> None:
                 raise
 
 
-def _announce_controls(jobs: Sequence[ModelJob]) -> None:
+def announce_controls(jobs: Sequence[ModelJob]) -> None:
     for job in jobs:
         if job.synthetic:
             note(f"{job.run}: {job.settings['provider']} is a synthetic control, not a model.")

@@ -49,9 +49,9 @@ def frozen(suite: Suite, given: JsonObject, split: str | None = None) -> JsonObj
     return given if url is None else {"base_url": secrecy.public_url(url)} | given
 
 
-def providers(manifest: JsonObject, term: JsonObject, access: Access) -> list[Provider]:
-    """The provider of each judge under a plan's `judge` term, made before there is a run."""
-    settings = of(manifest, term)
+def providers(manifest: JsonObject, terms: JsonObject, access: Access) -> list[Provider]:
+    """The provider of each judge under a plan's terms, made before there is a run."""
+    settings = of(manifest, terms.get("judge", {}))
     return [_provider(entry, settings[entry["name"]], access) for entry in _entries(manifest)]
 
 

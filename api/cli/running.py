@@ -1,0 +1,304 @@
+"""`run`: from a suite to its report, in one command that can be typed again.
+
+It keeps no state of its own. It finds its run by comparing plans, and goes on from the run's state.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+
+import click
+
+from evidence_ledger.protocols import registry, suite_checks
+from evidence_ledger.records.errors import InvalidInput, NotFound, Refused, quoted
+from evidence_ledger.records.interface import Connection
+from evidence_ledger.records.strict_json import Json, JsonObject
+from evidence_ledger.records.suites import Suite
+from evidence_ledger.records.views import RunView
+from evidence_ledger.runs import planning
+
+from ..collect import judges, questions, run_settings, secrecy
+from ..collect.asking import Wishes, jobs_for
+from ..collect.pacing import Pace
+from ..collect.provider import Access, Failure, Provider
+from ..render import comparisons, run_report
+from ..render.wording import clipped, counted
+from .collect import announce_controls, conclude, env_option, pace_options, work
+from .options import (
+    DEFAULT_LEDGER,
+    PATH,
+    Place,
+    Reader,
+    file_options,
+    holds_ledger,
+    ledger_options,
+    option,
+    wants_json,
+)
+from .output import advise, note, say, say_json, show
+from .plan import Choices, make_ledger, plan_options, warn
+from .reports import no_trials_option, present
+from .settings import JUDGE, private_url
+from .start import MADE
+
+_NOT_MET = 4
+_COMPARED = ("repetitions", "max_attempts", "timeout_seconds", "split", "intake", "gate")
+
+
+@click.command()
+@click.argument("folder", metavar="SUITE", type=PATH)
+@option("--run NAME", "The run's name. [default: the suite's and the model's]", "name")
+@option("--candidate LABEL", "What is being evaluated. [default: the model]")
+@option(
+    "--limit N",
+    "Take only the first N cases, as a version of the suite that says so.",
+    type=click.IntRange(1),
+)
+@plan_options
+@pace_options
+@env_option
+@file_options
+@no_trials_option
+@ledger_options
+def run(
+    folder: Path,
+    name: str | None,
+    candidate: str | None,
+    limit: int | None,
+    choices: Choices,
+    pace: Pace,
+    env: tuple[str, ...],
+    reader: Reader,
+    no_trials: bool,
+    place: Place,
+) -> int:
+    """Evaluate a model on the suite in the folder SUITE: plan, collect, grade, score and report.
+
+    Type it again to resume, or to see the report of a run that is done. Without --ledger it makes
+    and uses ./evidence, where the other commands then find it. Keys come from OPENAI_API_KEY and
+    ANTHROPIC_API_KEY.
+
+    \b
+    evidence-ledger run gsm8k --provider openai --model MODEL --concurrency 8
+    evidence-ledger run gsm8k --provider openai --model MODEL --base-url URL --limit 50
+
+    Exit codes: 0 done; 3 trials are left; 4 the gate is not met; 130 interrupted.
+    """
+    choices = replace(choices, settings=_with_address(choices.settings))
+    candidate = candidate or _model_of(choices.settings)
+    whole = reader.suite(folder)
+    suite = _first_cases(whole, limit, choices.split) if limit else whole
+    usual = _usual_name(suite, candidate, None if suite is whole else limit)
+    terms = choices.checked(suite, name or usual, candidate)
+    _require_runnable(suite, name or usual, terms)
+    asking = Wishes(choices.settings, Access(private_url(), env), trust_plan=True)
+    judging = Wishes({}, Access(private_url(JUDGE), env), trust_plan=True)
+    if place.folder is None and place.url is None:
+        place = Place(DEFAULT_LEDGER, is_default=True)
+
+    with ExitStack() as stack:
+        is_new = place.folder is not None and not holds_ledger(place.folder)
+        ledger = None if is_new else stack.enter_context(place.open())
+        name, view = _find(ledger, suite, name, usual, terms | {"candidate": candidate})
+        if view is None or view["state"] in ("open", "sealed"):
+            _require_ready(judges.providers(suite.definition.manifest, terms, judging.access))
+        if view is None:
+            planned = replace(suite, definition=suite.definition.with_intake(terms.get("intake")))
+            url = asking.access.base_url or run_settings.address(choices.settings)
+            _require_ready([questions.provider_for(planned, choices.settings, Access(url, env))])
+            warn(suite, choices)
+        ledger = ledger or stack.enter_context(_new_ledger(place))
+        if view is None:
+            view = ledger.plan(ledger.register(suite)["id"], name, candidate, **terms)
+            note(f"Froze run {name}: {counted(view['planned_trials'], 'trial')}.")
+        else:
+            note(_standing(view))
+        if code := _complete(ledger, view, asking, pace):
+            if wants_json():
+                say_json(ledger.run(name))
+            return code
+        return _report(ledger, name, no_trials, place)
+
+
+def _with_address(settings: JsonObject) -> JsonObject:
+    """The settings with the server that the environment names, so that the plan freezes it."""
+    if "provider" not in settings:
+        raise click.UsageError(
+            "Say who answers, as in --provider openai --model NAME. "
+            "To try a suite with no model: --provider constant:ANSWER"
+        )
+    url = run_settings.address(settings)
+    return settings | {"base_url": secrecy.public_url(url)} if url else settings
+
+
+def _model_of(settings: JsonObject) -> str:
+    return str(settings.get("model") or settings.get("command") or settings["provider"])[:256]
+
+
+def _first_cases(suite: Suite, limit: int, split: str | None) -> Suite:
+    """The suite cut to its first cases, under a version that says so. A small one stays whole."""
+    places = planning.in_split((case.split for case in suite.cases), split)
+    if len(places) <= limit:
+        return suite
+    cases = [suite.cases[place] for place in places[:limit]]
+    manifest = dict(suite.definition.manifest)
+    manifest["version"] += f"+first-{limit}-of-{len(places)}" + (f"-in-{split}" if split else "")
+    manifest.pop("corrects", None)
+    splits = {case.split for case in cases}
+    if held_out := [each for each in manifest.pop("held_out", ()) if each in splits]:
+        manifest["held_out"] = held_out
+    definition = replace(suite.definition, manifest=manifest)
+    return suite_checks.checked(Suite(definition, cases, [suite.inputs[p] for p in places[:limit]]))
+
+
+def _usual_name(suite: Suite, candidate: str, limit: int | None) -> str:
+    """A run's default name, short enough to take a number and the name of a metric."""
+    words = suite.definition.name[:18], candidate.rstrip("/").rpartition("/")[2][:24]
+    name = re.sub(r"[^a-z0-9_.]+", "-", "-".join(words).lower()).strip("-_.") or "run"
+    return f"{name}-first{limit}" if limit else name
+
+
+def _require_runnable(suite: Suite, name: str, terms: JsonObject) -> None:
+    protocol = registry.require(suite.definition.protocol)
+    if protocol.is_blind:
+        raise InvalidInput("wrong_protocol", "This suite is a review. Use evidence-ledger blind.")
+    protocol.require_collectable(name, terms.get("intake"))
+
+
+def _require_ready(providers: Iterable[Provider]) -> None:
+    """Check each provider's key, server or model, without asking it anything."""
+    for provider in providers:
+        try:
+            with closing(provider):
+                provider.prepare()
+        except Failure as failure:
+            why = f"{failure.detail.rstrip('.')}. Nothing was stored, and no model was asked."
+            raise InvalidInput("provider_not_ready", why) from None
+
+
+def _find(
+    ledger: Connection | None, suite: Suite, name: str | None, usual: str, wanted: JsonObject
+) -> tuple[str, RunView | None]:
+    """The name of the run that this command means, and the run if it has been planned.
+
+    A default name that another plan holds is passed over for the next: NAME-2, NAME-3 and so on.
+    """
+    passed = None
+    for number in count(1):
+        tried = name or (usual if number == 1 else f"{usual}-{number}")
+        if ledger is None or (view := _view(ledger, tried)) is None:
+            break
+        differences = clipped("; ".join(_differences(view, suite, wanted)), 400)
+        if not differences:
+            # This stores nothing. It is refused if the suite has changed under its version.
+            ledger.register(suite)
+            return tried, view
+        if name:
+            raise Refused(
+                "run_exists",
+                f"Run {quoted(name)} exists, and cannot be resumed: {differences}. To resume it, "
+                "give the suite and options that it has. For a new run, give another --run NAME.",
+            )
+        passed = f"Run {tried} is not resumed: {differences}."
+    if passed:
+        note(passed)
+    return tried, None
+
+
+def _view(ledger: Connection, name: str) -> RunView | None:
+    try:
+        return ledger.run(name)
+    except NotFound:
+        return None
+
+
+def _differences(view: RunView, suite: Suite, wanted: JsonObject) -> Iterator[str]:
+    """Each way in which a run is not the one that these terms would plan."""
+    if view["state"] == "abandoned":
+        yield "it was abandoned"
+    if view["retrospective"]:
+        yield "it is retrospective"
+    own = suite.definition
+    has = _flat({"candidate": view["candidate"], **view["plan"]}, *_named(view))
+    asked = _flat({"intake": own.manifest.get("intake")} | wanted, own.name, own.version)
+    for key in has | asked:
+        if has.get(key) != asked.get(key):
+            yield f"its {key} is {_shown(has.get(key))}, not {_shown(asked.get(key))}"
+
+
+def _named(view: RunView) -> tuple[str, str]:
+    return view["suite"]["name"], view["suite"]["version"]
+
+
+def _flat(plan: JsonObject, suite: str, version: str) -> JsonObject:
+    """What tells one plan from another, under the words that a message has for each."""
+    flat = {"suite": suite, "suite's version": version, "candidate": plan["candidate"]}
+    flat |= {f"setting {name}": value for name, value in plan["settings"].items()}
+    flat |= {f"judge's {name}": value for name, value in plan.get("judge", {}).items()}
+    return flat | {name: plan.get(name) for name in _COMPARED}
+
+
+def _shown(value: Json) -> str:
+    return "unset" if value is None else json.dumps(value, ensure_ascii=False)
+
+
+def _new_ledger(place: Place) -> Connection:
+    folder = place.local()
+    if folder.is_dir() and any(folder.iterdir()):
+        raise InvalidInput(
+            "output_exists",
+            f"{folder} holds other files, and no ledger. Name a new folder with --ledger DIR.",
+        )
+    if made := make_ledger(folder):
+        if place.is_default:
+            # The folder is likely to be in a checkout, and it holds the signing key.
+            (folder / ".gitignore").write_text("*\n")
+        tell = note if wants_json() else say
+        tell(MADE.format(folder))
+        tell(f"  {made['vkey']}")
+    return place.open()
+
+
+def _standing(view: RunView) -> str:
+    """How far a run that was found has come."""
+    planned, name = view["planned_trials"], view["run"]
+    if view["state"] == "open":
+        answered = planned - view["status_counts"]["missing"]
+        return f"Resuming run {name}: {answered:,} of {counted(planned, 'trial')} answered."
+    if view["state"] == "sealed" or view.get("awaits_grading"):
+        return f"Resuming run {name}, whose responses are sealed."
+    return f"Run {name} is done, so no model is asked. For another, give --run NAME."
+
+
+def _complete(ledger: Connection, view: RunView, asking: Wishes, pace: Pace) -> int:
+    """Take a run through the stages that are left, and return the exit code of the last."""
+    name = view["run"]
+    if view["state"] == "open":
+        jobs = jobs_for(ledger, [name], asking)
+        announce_controls(jobs)
+        if code := work(jobs, pace):
+            return code
+    if view["state"] in ("open", "sealed"):
+        conclude(ledger, name)
+    return 0
+
+
+def _report(ledger: Connection, name: str, no_trials: bool, place: Place) -> int:
+    """Print the report, and return the exit code that its gate calls for."""
+    report = ledger.report(name, trials=False)
+    gate = ledger.gate(name) if "gate" in report else None
+    if wants_json():
+        present(ledger, report, no_trials)
+    else:
+        note()
+        show(run_report.of(ledger, report))
+        if gate:
+            show(comparisons.of_gate(gate))
+        note()
+        advise("The whole report", place, "report", name)
+        advise("To check it", place, "verify", "--key", "VKEY")
+    return _NOT_MET if gate and not gate["met"] else 0
