@@ -30,7 +30,7 @@ class Gaps(NamedTuple):
     unjudged: Collection[str]
     """The trials on which intake could not be run again."""
     answers: Mapping[str, Json]
-    """For those of them that lack only their input: the label that the response states."""
+    """For those of them that lack only their input: the label or scores of the response."""
     calls: bool
     """Whether any `call` attachment is absent."""
     settings: bool
@@ -103,12 +103,12 @@ def _stored_report(event: Event, blobs: Blobs) -> JsonObject | None:
 
 
 def _check_taken_on_trust(state: ReplayState, run: Run, protocol: Protocol, gaps: Gaps) -> None:
-    """Require a stored finding for each unjudged response, with the label that it states."""
+    """Require a stored finding for each unjudged response, with its true label or scores."""
     for name, trial in state.trials[run.name].items() if gaps.unjudged or gaps.calls else ():
         if response := trial.response:
             if response.finding is None or response.call is None:
                 raise _wrong("findings", f"there is no whole one for trial {name}")
-            found = response.finding.values.get(protocol.answer_field or "")
+            found = response.finding.values.get(protocol.answer_field or "scores")
             if gaps.answers.get(name, found) != found:
                 said = quoted(gaps.answers[name])
                 raise _wrong("findings", f"trial {name} decided {said}, not {quoted(found)}")

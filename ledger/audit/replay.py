@@ -14,7 +14,7 @@ from ..records import strict_json
 from ..records.access import Role
 from ..records.errors import IntegrityError, LedgerError, Refused, Unavailable, quoted
 from ..records.events import FORMAT_VERSION, Draft, Event, EventType
-from ..records.runs import Cause, Reason, Run
+from ..records.runs import Cause, Proposal, Reason, Run
 from ..records.strict_json import Json, JsonObject
 from ..runs import collection, contents, context, gradings, lifecycle, permissions, planning
 from ..runs.projections import Projector
@@ -200,13 +200,18 @@ class Replay:
             self.state.put_run(run._replace(planned=run.valid + run.invalid))
 
     def _read_answer(self, run: Run, event: Event, blobs: Blobs) -> None:
-        """Note the label of a response whose input is absent, which bears only on its validity."""
+        """Note the label or scores of a response whose input is absent, as they need no input."""
         prepared = self._projector.intake.prepared(self.state, run.plan)
         field = registry.nearest(run.plan.protocol, run.plan.scorer).answer_field
-        body = chain_blobs.whole(blobs, event.blobs["response"])
-        if prepared and field and body is not None:
-            finding = prepared[0].find(body, None, {})
-            self._answers[run.name][event.data["trial"]] = finding.values[field]
+        body, trial = chain_blobs.whole(blobs, event.blobs["response"]), event.data["trial"]
+        if not prepared or body is None:
+            return
+        if prepared[0].assesses:
+            case = self.state.cases[run.plan.suite][trial_of(self.state, run, event).case]
+            if scores := prepared[0].assess(body, None, case).values["scores"]:
+                self._answers[run.name][trial] = scores
+        elif field:
+            self._answers[run.name][trial] = prepared[0].find(body, None, {}).values[field]
 
     def _frozen(self, run: Run, event: Event, blobs: Blobs) -> None:
         plan = run.plan
@@ -273,6 +278,11 @@ class Replay:
         unsure = (Replayed.NOT_CHECKED, Replayed.FAILED)
         unchecked = [each.name for each in found.values() if self._verdict(each).report in unsure]
         verdict.unchecked += [f'The grades in run "{name}" were not checked.' for name in unchecked]
+        verdict.unchecked += [
+            f'The grades in run "{each.name}" were checked only in part.'
+            for each in found.values()
+            if self._verdict(each).report is Replayed.IN_PART
+        ]
         if not unchecked:
             verdict.headline = gradings.headline(self.state, run)
 
@@ -362,7 +372,7 @@ class _Rules:
         suite = suite_of(self._state, data["suite"])
         protocol = registry.find(suite.protocol, data["scorer"])
         terms = contents.json_of(event, "plan", blobs)
-        proposal = planning.Proposal(
+        proposal = Proposal(
             event.run or "",
             data["repetitions"],
             data["max_attempts"],

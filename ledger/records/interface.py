@@ -126,7 +126,13 @@ class Connection(Protocol):
         """Store a sealed run's report, and return it as `report` does."""
 
     def rescore(
-        self, run: str, new_run: str, *, suite: str | None = None, intake: JsonObject | None = None
+        self,
+        run: str,
+        new_run: str,
+        *,
+        suite: str | None = None,
+        intake: JsonObject | None = None,
+        judge: JsonObject | None = None,
     ) -> shown.ReportView:
         """Judge a run's responses anew, as a derived run. `suite` is the id of a correction."""
 

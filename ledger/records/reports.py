@@ -238,7 +238,8 @@ class GradingRun(TypedDict):
     status_counts: Counts
     """The grader's replies. One that is invalid or missing leaves its trial ungraded."""
     by_arrival: NotRequired[dict[Arrival, Count]]
-    """How those replies arrived, once it has a report."""
+    """How those replies arrived. It comes with `retries`, once the run has a report."""
+    retries: NotRequired[Retries]
 
 
 class PeopleAgreement(TypedDict):
@@ -272,6 +273,8 @@ class MetricFigures(TypedDict):
     """The sum over planned trials. Where values are 0 or 1, that is how many are right."""
     over_valid: float | None
     """The mean over valid, graded trials."""
+    with_retried_as_worst: float | None
+    """`value`, if every trial that the candidate or the grader was asked again had the worst."""
     ungraded: Count
     """Valid trials for which the grader gave no number on its scale."""
     pass_at: dict[str, Share | None]

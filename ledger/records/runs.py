@@ -130,6 +130,20 @@ class PlanTerms(TypedDict):
 
 
 @dataclass(frozen=True, slots=True)
+class Proposal:
+    """A plan before it is frozen."""
+
+    run: str
+    repetitions: int
+    max_attempts: int
+    timeout_seconds: int
+    retrospective: bool
+    terms: JsonObject | None
+    """The would-be `PlanTerms`, not yet checked. None only in replay, if they are withheld."""
+    derived_from: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Plan:
     """What was frozen for a run before its first response, and the event that froze it."""
 

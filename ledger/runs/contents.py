@@ -9,6 +9,7 @@ import orjson
 from ..chain import blobs as chain_blobs
 from ..chain.blobs import Blobs
 from ..chain.canonical import canonical
+from ..protocols import registry
 from ..records import strict_json
 from ..records.events import Event
 from ..records.runs import Trial
@@ -74,10 +75,11 @@ def case_line(case: Case) -> bytes:
 
 
 def cases_of(event: Event, blobs: Blobs) -> Iterator[Case]:
+    takes_metadata = registry.nearest(event.data["protocol"]).takes_metadata
     for line in chain_blobs.lines(blobs, event.blobs["cases"]):
         fields = orjson.loads(line)
         reference, metadata = fields["reference"], None
-        if type(reference) is dict and reference.keys() == {"metadata", "value"}:
+        if takes_metadata and type(reference) is dict and reference.keys() == {"metadata", "value"}:
             reference, metadata = reference["value"], reference["metadata"]
         yield Case(
             fields["id"],

@@ -8,7 +8,7 @@ from copy import deepcopy
 
 from ..protocols import registry
 from ..records.errors import Refused
-from ..records.runs import RegisteredSuite, Run
+from ..records.runs import Proposal, RegisteredSuite, Run
 from ..records.strict_json import JsonObject
 from ..records.suites import GRADED, Definition, Grades, grading_suite_name
 from . import lifecycle
@@ -51,9 +51,7 @@ def terms(definition: Definition) -> JsonObject:
     }
 
 
-def require_first_and_true(
-    state: State, suite: RegisteredSuite, proposed: JsonObject | None, repetitions: int
-) -> None:
+def require_first_and_true(state: State, suite: RegisteredSuite, proposal: Proposal) -> None:
     """Refuse a grading plan unless it is the first, and asks what the graded run calls for."""
     for earlier in state.runs_on([suite.id]):
         raise Refused(
@@ -61,18 +59,22 @@ def require_first_and_true(
             f'Run "{earlier.name}" grades this metric, and a grader is asked only once. '
             "To grade the responses anew, rescore their run: both then stay in sight.",
         )
-    if repetitions != 1:
-        raise _wrong("a grader is asked once for each trial")
+    if proposal.repetitions != 1 or proposal.retrospective:
+        raise _wrong("a grader is asked once for each trial, after its plan")
     if not (suite.definition and (grades := source(suite))):
         return
     run = state.run(grades["run"])
     if run is None:
         raise _wrong("the run that it grades does not exist")
     lifecycle.require(run, "be graded", *lifecycle.CONCLUDED)
-    # A run whose report is withheld has an empty headline.
-    if run.headline and awaited(run).get(grades["metric"]) != suite.fingerprint:
+    if proposal.max_attempts != run.plan.max_attempts:
+        raise _wrong("a grader has as many attempts as the run that it grades")
+    protocol = registry.find(run.plan.protocol, run.plan.scorer)
+    # Such a protocol's headline is empty only where the report is withheld.
+    is_unknown = protocol is None or (protocol.shared_keys > 1 and not run.headline)
+    if not is_unknown and awaited(run).get(grades["metric"]) != suite.fingerprint:
         raise _wrong(f'its suite is not the one that the report of "{run.name}" calls for')
-    if proposed not in (None, terms(suite.definition)):
+    if proposal.terms not in (None, terms(suite.definition)):
         raise _wrong("its grader or rule is not the one that was frozen")
 
 
@@ -81,6 +83,7 @@ def headline(state: State, run: Run) -> JsonObject:
     found = deepcopy(run.headline or {})
     found.pop(SUITES, None)
     for metric, grading in of(state, run).items():
+        found["metrics"][metric]["grading"] = {"run": grading.name, "state": grading.state.value}
         if grading.headline:
             add(found, metric, {key: grading.headline[key] for key in ("value", "interval")})
     return registry.nearest(run.plan.protocol, run.plan.scorer).with_floats(found)

@@ -31,10 +31,14 @@ def allow(state: State, actor: str, action: Action, run: str | None, now: str) -
         raise Forbidden("wrong_role", f"This needs the role {roles}; the token's is {grant.role}.")
     if run is not None and grant.run not in (None, run):
         raise Forbidden("wrong_run", f'The token is tied to the run "{grant.run}".')
-    if grant.role is Role.REVIEWER and run is not None and (found := state.run(run)):
-        _allow_reviewer(
-            grant, action, registry.nearest(found.plan.protocol, found.plan.scorer).is_blind
-        )
+    if grant.role is Role.REVIEWER or (grant.role is Role.COLLECTOR and grant.run is None):
+        found = None if run is None else state.run(run)
+        protocol = found and registry.nearest(found.plan.protocol, found.plan.scorer)
+        # A grader's inputs hold references, and its replies are the candidate's grades.
+        if protocol and protocol.is_grading and grant.run is None:
+            raise Forbidden("wrong_run", f'Run "{run}" grades another, so it needs its own token.')
+        if protocol and grant.role is Role.REVIEWER:
+            _allow_reviewer(grant, action, protocol.is_blind)
     return grant
 
 

@@ -1,7 +1,6 @@
 """The rules of registering a suite and freezing a plan."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass
 
 from ..chain.canonical import canonical
 from ..protocols import registry
@@ -11,8 +10,9 @@ from ..records import limits, strict_json
 from ..records.characters import is_blank
 from ..records.errors import Fault, InvalidInput, Refused, TooLarge, quoted
 from ..records.events import RUN_NAME, Draft, EventType
+from ..records.runs import Proposal as Proposal  # SHIM
 from ..records.runs import RegisteredSuite, Trial
-from ..records.strict_json import Json, JsonObject
+from ..records.strict_json import Json
 from ..records.suites import Case, Definition
 from . import gradings, scorecard
 from .state import State
@@ -26,20 +26,6 @@ _TERMS: dict[str, type] = {
     "note": str,
     "gate": dict,
 }
-
-
-@dataclass(frozen=True, slots=True)
-class Proposal:
-    """A plan before it is frozen."""
-
-    run: str
-    repetitions: int
-    max_attempts: int
-    timeout_seconds: int
-    retrospective: bool
-    terms: JsonObject | None
-    """The would-be `PlanTerms`, not yet checked. None only in replay, if they are withheld."""
-    derived_from: str | None = None
 
 
 def register(state: State, protocol: str, cases: int, definition: Definition | None) -> Draft:
@@ -96,7 +82,7 @@ def freeze(
             "inputs_redacted", "The suite's inputs were redacted. Register it as a new version."
         )
     if registry.nearest(suite.protocol, scorer).is_grading:
-        gradings.require_first_and_true(state, suite, proposal.terms, proposal.repetitions)
+        gradings.require_first_and_true(state, suite, proposal)
     data = {
         "suite": suite.id,
         "protocol": suite.protocol,

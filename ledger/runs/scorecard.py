@@ -8,12 +8,12 @@ versions only. It must still write every key of `Report` and `TrialRecord`, whic
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
-from operator import ge, le
 from typing import cast
 
 from ..chain.canonical import canonical
 from ..protocols import registry
 from ..protocols.contract import Keys, Protocol
+from ..protocols.shared.shares import rounded
 from ..records.errors import Fault, Refused, quoted
 from ..records.events import EventType
 from ..records.findings import Outcome
@@ -32,7 +32,7 @@ from . import contents
 from .state import MemoryState, suite_of
 
 _LIMITS = ("min_agreement", "max_invalid", "max_missing", "max_cells")
-_ON_A_VALUE = {"min_agreement": ge, "min_value": ge, "max_value": le}
+_ON_A_VALUE = ("min_agreement", "min_value", "max_value")
 _UNUSABLE = ("invalid", "missing")
 
 
@@ -249,14 +249,25 @@ class MetricScorecard(Scorecard):
 
     @staticmethod
     def gate_checks(gate: Keys, report: Keys) -> list[GateCheck]:
-        """A value is compared before rounding. One that awaits its grader meets no limit."""
+        """A value is compared before rounding, and one that awaits its grader meets no limit.
+
+        A trial with no value counts as the end of the scale that is further from meeting it.
+        """
         checks: list[GateCheck] = []
         for limit in filter(gate.__contains__, _ON_A_VALUE):
             name, bound = gate.get("metric", report["metric"]), gate[limit]
-            value, total = (report["metrics"][name][key] for key in ("value", "total"))
-            met = total is not None and _ON_A_VALUE[limit](
-                Fraction(repr(total)), Fraction(repr(bound)) * report["planned_trials"]
-            )
+            figures, planned = report["metrics"][name], report["planned_trials"]
+            value, met = None, False
+            if figures["total"] is not None:
+                is_ceiling = limit == "max_value"
+                ends = [Fraction(repr(end)) for end in figures["scale"]]
+                unvalued = planned - report["status_counts"]["valid"] + figures["ungraded"]
+                shift = unvalued * ((max(ends) if is_ceiling else min(ends)) - ends[0])
+                mean, edge = (
+                    (Fraction(repr(figures["total"])) + shift) / planned,
+                    Fraction(repr(bound)),
+                )
+                value, met = rounded(mean), mean <= edge if is_ceiling else mean >= edge
             checks.append(
                 {"limit": limit, "bound": bound, "value": value, "met": met, "metric": name}
             )

@@ -10,10 +10,9 @@ from ..chain import blobs
 from ..protocols import registry
 from ..records import limits
 from ..records.errors import InvalidInput
-from ..records.runs import RegisteredSuite, Run
+from ..records.runs import Proposal, RegisteredSuite, Run
 from ..records.suites import Suite
 from ..runs import contents, planning
-from ..runs.planning import Proposal
 from .submissions import attachment_fault
 from .transaction import Snapshot, Transaction
 

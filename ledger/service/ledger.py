@@ -14,10 +14,10 @@ from ..records.errors import InvalidInput, quoted
 from ..records.events import LOCAL, Draft, Event, timestamp
 from ..records.interface import Connection
 from ..records.reports import Comparison
-from ..records.runs import Cause, Run, Submission, Unreadable, Via
+from ..records.runs import Cause, Proposal, Run, Submission, Unreadable, Via
 from ..records.strict_json import JsonObject
 from ..records.suites import Suite
-from ..runs import context, gradings, lifecycle, permissions, planning
+from ..runs import context, gradings, lifecycle, permissions
 from ..runs.contents import Contents
 from ..store.contract import WAIT_SECONDS
 from ..store.disk import StorageErrors
@@ -107,9 +107,7 @@ class Ledger(Connection):
         optional = {"intake": intake, "settings": settings or None, "split": split, "note": note}
         optional |= {"gate": gate, "judge": judge or None}
         terms = {"candidate": candidate} | {k: v for k, v in optional.items() if v is not None}
-        proposal = planning.Proposal(
-            run, repetitions, max_attempts, timeout_seconds, retrospective, terms
-        )
+        proposal = Proposal(run, repetitions, max_attempts, timeout_seconds, retrospective, terms)
         with self._read() as snapshot:
             random = self._environment.random
             command = freezing.plan(snapshot, suite, proposal, attachments or {}, random)
@@ -207,11 +205,17 @@ class Ledger(Connection):
         return self.report(run, trials=trials)
 
     def rescore(
-        self, run: str, new_run: str, *, suite: str | None = None, intake: JsonObject | None = None
+        self,
+        run: str,
+        new_run: str,
+        *,
+        suite: str | None = None,
+        intake: JsonObject | None = None,
+        judge: JsonObject | None = None,
     ) -> shown.ReportView:
         with self._read() as snapshot:
             random = self._environment.random
-            command = scoring.derivation(snapshot, run, new_run, suite, intake, random)
+            command = scoring.derivation(snapshot, run, new_run, suite, intake, judge, random)
         self._write(command)
         return self.score(new_run, trials=False)
 

@@ -36,6 +36,7 @@ def add_grades(snapshot: Snapshot, run: Run, view: JsonObject) -> None:
             (stored,) = _stored(snapshot, grading, "report")
             gradings.add(view, metric, stored["figures"])
             about["by_arrival"] = stored["provenance"]["by_arrival"]
+            about["retries"] = stored["retries"]
             if verdicts:
                 beside = _beside_people(_scores(snapshot, grading), stored["figures"], verdicts)
                 view["metrics"][metric]["people"] = beside

@@ -9,11 +9,10 @@ from ..protocols import registry
 from ..records import strict_json
 from ..records.errors import Refused
 from ..records.events import RUN_NAME, Draft, Event
-from ..records.runs import Run, Submission, Trial, Via
+from ..records.runs import Proposal, RegisteredSuite, Run, Submission, Trial, Via
 from ..records.strict_json import Json, JsonObject
 from ..records.suites import Case, Suite
 from ..runs import collection, contents, corrections, gradings, lifecycle, scorecard
-from ..runs.planning import Proposal
 from ..runs.projections import Projector
 from ..runs.state import MemoryState
 from ..store.contract import damaged
@@ -110,6 +109,7 @@ def derivation(
     new_name: str,
     suite_id: str | None,
     intake: JsonObject | None,
+    judge: JsonObject | None,
     random: Callable[[int], bytes],
 ) -> Callable[[Transaction], None]:
     """The command that plans, fills and seals a derived run at once, so nothing else gets in."""
@@ -131,7 +131,7 @@ def derivation(
         "split": plan.term("split"),
         "settings": source.settings or plan.term("settings"),
         "intake": intake,
-        "judge": plan.term("judge"),
+        "judge": judge or (plan.term("judge") if _has_a_judge(suite) else None),
     }
     terms = {key: value for key, value in terms.items() if value is not None}
     proposal = Proposal(
@@ -150,6 +150,11 @@ def derivation(
         transaction.record(lifecycle.seal(transaction.run(new_name)))
 
     return command
+
+
+def _has_a_judge(suite: RegisteredSuite) -> bool:
+    metrics = suite.definition.manifest.get("metrics", ()) if suite.definition else ()
+    return any(each["kind"] == "judge" for each in metrics)
 
 
 def _carry(transaction: Transaction, source: Run, earlier: Trial, name: str, trial_id: str) -> None:

@@ -62,7 +62,7 @@ def suite(
     cases = [
         Case(
             outcome.trial,
-            {"case": outcome.case.id, "status": str(outcome.status)},
+            {"case": outcome.case.id, "status": str(outcome.status), "retried": outcome.retried},
             digest or input_digest(outcome.trial),
             outcome.case.group,
             GRADED if digest else None,
@@ -130,11 +130,13 @@ class Grading(Protocol):
         self, definition: Definition, cases: Sequence[Case], outcomes: Sequence[Outcome]
     ) -> GradingFigures:
         scores = {o.case.id: o.finding.values["score"] for o in outcomes if o.finding}
+        retried = {outcome.case.id for outcome in outcomes if outcome.retried}
         trials = (
             summary.Valued(
                 Case(case.reference["case"], None, "", case.group, tags=case.tags),
                 case.reference["status"],
                 scores.get(case.id),
+                case.reference["retried"] or case.id in retried,
             )
             for case in cases
         )

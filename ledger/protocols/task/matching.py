@@ -21,7 +21,7 @@ _ARTICLE = re.compile(r"\b(?:a|an|the)\b", re.ASCII | re.IGNORECASE)
 _WORD = re.compile(f"[^{WHITE_SPACE}\x1c-\x1f]+")
 _NUMBER = re.compile(
     r"(?P<sign>[-+\u2212]?)(?:\\?\$|[€£¥])? ?(?P<late_sign>[-\u2212]?)"
-    r"(?P<whole>[0-9]{1,3}(?:,[0-9]{3})+|[0-9]*)(?:\.(?P<places>[0-9]+))?"
+    r"(?P<whole>[1-9][0-9]{0,2}(?:,[0-9]{3})+|[0-9]*)(?:\.(?P<places>[0-9]+))?"
     r"(?:[eE](?P<exponent>[-+]?[0-9]{1,3}))?\.?"
 )
 _NUMBER_CHARACTERS = 600
@@ -81,9 +81,10 @@ def _lowered(text: str) -> str:
 
 @cache
 def _small_letters() -> dict[int, str]:
-    capitals = (c for c in map(chr, range(0x10450)) if ucd_3_2_0.category(c) != "Cn")
+    pairs = ((c, c.lower()) for c in map(chr, range(0x10450)) if c != c.lower())
+    known = (pair for pair in pairs if "Cn" not in map(ucd_3_2_0.category, "".join(pair)))
     # Which small sigma a capital becomes depends on its neighbours, so the two count as one.
-    return {ord(c): c.lower() for c in capitals if c != c.lower()} | {0x3C2: "\u03c3"}
+    return {ord(capital): small for capital, small in known} | {0x3C2: "\u03c3"}
 
 
 def _unless_in_a_word(article: re.Match[str]) -> str:

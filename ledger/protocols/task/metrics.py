@@ -191,7 +191,7 @@ class Pattern(Recomputed):
 
 
 class Choice(Recomputed):
-    """A reference names one of `choices`, or gives its place in them, from 0."""
+    """A reference names one of `choices`, or, if none is a number, gives its place from 0."""
 
     checks: ClassVar = {"choices": suite_values.names}
 
@@ -211,8 +211,9 @@ class Choice(Recomputed):
 
     def _place(self, reference: str) -> int | None:
         named = matching.choice(reference, self._choices)
-        places = {str(place): place for place in range(len(self._choices))}
-        return places.get(reference) if named is None else named
+        if named is not None or any(each.isascii() and each.isdigit() for each in self._choices):
+            return named
+        return {str(place): place for place in range(len(self._choices))}.get(reference)
 
 
 class Recorded(Metric):
@@ -288,7 +289,10 @@ class Judge(_Templated):
             yield Fault(where, "a judge needs one of scale and scores")
         else:
             yield from super().faults(where)
-        for fault in intake_checks.rule_faults(self.entry.get("intake", {}), None):
+        rule = self.entry.get("intake", {})
+        if isinstance(rule, dict) and rule.keys() & {"echo", "references"}:
+            yield Fault(f"{where}.intake", "a judge's reply has no input to echo or cite")
+        for fault in intake_checks.rule_faults(rule, None):
             yield Fault(fault.where.replace(f"{MANIFEST}, ", f"{where}.", 1), fault.message)
         absent = list(self._file_faults(where, "prompt"))
         yield from absent or self._template_faults(self.entry["prompt"])

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypedDict
 
 from ...records import limits, strict_json
+from ...records.characters import is_blank
 from ...records.errors import Fault
 from ...records.findings import Finding, Outcome, Status
 from ...records.reports import Bounds, MetricFigures
@@ -119,7 +120,14 @@ class Task(Protocol):
         if "judge" in terms and not judges:
             yield Fault("judge", "no metric of this suite has a judge.")
         for metric in judges:
-            if not grading.settings(metric, terms).get("provider"):
+            named = grading.settings(metric, terms)
+            for key in ("provider", "model"):
+                value = named.get(key, "unnamed")
+                if type(value) is not str or is_blank(value) or len(value) > limits.NAME_CHARACTERS:
+                    yield Fault(
+                        f"judge.{key}", f"must be 1 to {limits.NAME_CHARACTERS} characters."
+                    )
+            if "provider" not in named:
                 yield Fault(
                     "judge",
                     f'neither the plan nor the suite says who judges "{metric.name}". '
@@ -146,7 +154,9 @@ class Task(Protocol):
     def report(self, definition: Definition, outcomes: Sequence[Outcome]) -> TaskFigures:
         figures = {}
         for metric in metrics.of(definition.manifest):
-            trials = (summary.Valued(o.case, o.status, _value(o, metric)) for o in outcomes)
+            trials = (
+                summary.Valued(o.case, o.status, _value(o, metric), o.retried) for o in outcomes
+            )
             is_awaited = any(_digest(outcome, metric) for outcome in outcomes)
             summarise = summary.awaiting_grades if is_awaited else summary.figures
             figures[metric.name] = summarise(metric, trials)

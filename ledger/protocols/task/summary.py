@@ -23,6 +23,8 @@ class Valued(NamedTuple):
     case: Case
     status: str
     value: float | None
+    retried: bool = False
+    """Whether the candidate, or the grader, had more than one chance."""
 
 
 @dataclass(slots=True)
@@ -47,16 +49,24 @@ class _Sum:
 
 
 def figures(metric: Metric, trials: Iterable[Valued]) -> MetricFigures:
-    """The figures of a metric. A trial with no value counts as the worst."""
+    """The figures of a metric. A trial with no value counts as the worst.
+
+    A value off the scale raises. Only a forged finding, taken on trust, can have one.
+    """
     worst, best = map(in_units, metric.scale)
     span, direction = abs(best - worst), 1 if best > worst else -1
+    is_binary = isinstance(metric, Recomputed) and metric.is_pass_or_fail
     total = _Sum()
     by_case: defaultdict[str, _Sum] = defaultdict(_Sum)
     by_group: defaultdict[str, _Sum] = defaultdict(_Sum)
     by_tag: defaultdict[str, _Sum] = defaultdict(_Sum)
     grouped = set()
-    for case, status, value in trials:
-        gain = None if value is None else abs(in_units(value) - worst)
+    retried_gains = 0
+    for case, status, value, retried in trials:
+        gain = None if value is None else direction * (in_units(value) - worst)
+        if gain is not None and not (gain in (0, span) if is_binary else 0 <= gain <= span):
+            raise ValueError(f"{value} is not a value of the metric {metric.name}")
+        retried_gains += (gain or 0) if retried else 0
         sums = [total, by_case[case.id], *(by_tag[tag] for tag in dict.fromkeys(case.tags))]
         if case.group is not None:
             grouped.add(case.id)
@@ -91,6 +101,7 @@ def figures(metric: Metric, trials: Iterable[Valued]) -> MetricFigures:
         "interval": sorted(map(on_scale, bounds)),
         "total": rounded(Fraction(worst * total.planned + direction * total.gained, UNIT)),
         "over_valid": mean(total, total.graded),
+        "with_retried_as_worst": mean(_Sum(gained=total.gained - retried_gains), total.planned),
         "ungraded": total.valid - total.graded,
         "pass_at": {str(k): pass_at(k, tries) for k in metric.entry.get("pass_at", ())},
         "groups": len(groups),
@@ -104,8 +115,9 @@ def awaiting_grades(metric: Metric, trials: Iterable[Valued]) -> MetricFigures:
     found = figures(metric, trials)
     for subtotal in (*found["by_group"].values(), *found["by_tag"].values()):
         subtotal["value"] = None
-    unknown = dict.fromkeys(found["pass_at"])
-    return {**found, "value": None, "interval": None, "total": None, "pass_at": unknown}
+    found["value"] = found["interval"] = found["total"] = found["with_retried_as_worst"] = None
+    found["pass_at"] = dict.fromkeys(found["pass_at"])
+    return found
 
 
 def pass_at(k: int, tries: Counter[tuple[int, int]]) -> float | None:
