@@ -3,30 +3,27 @@
 It keeps no state of its own. It finds its run by comparing plans, and goes on from the run's state.
 """
 
-import json
-import re
-from collections.abc import Iterable, Iterator
+from __future__ import annotations
+
+from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from evidence_ledger.protocols import registry, suite_checks
-from evidence_ledger.records.errors import InvalidInput, NotFound, Refused, quoted
+from evidence_ledger.records.errors import InvalidInput
 from evidence_ledger.records.interface import Connection
-from evidence_ledger.records.strict_json import Json, JsonObject
+from evidence_ledger.records.strict_json import JsonObject
 from evidence_ledger.records.suites import Suite
 from evidence_ledger.records.views import RunView
-from evidence_ledger.runs import planning
 
-from ..collect import judges, questions, run_settings, secrecy
-from ..collect.asking import Wishes, jobs_for
+from ..collect import run_settings, secrecy
 from ..collect.pacing import Pace
 from ..collect.provider import Access, Failure, Provider
 from ..render import comparisons, run_report
-from ..render.wording import clipped, counted
+from ..render.wording import counted
 from .collect import announce_controls, conclude, env_option, pace_options, work
 from .options import (
     DEFAULT_LEDGER,
@@ -45,8 +42,10 @@ from .reports import no_trials_option, present
 from .settings import JUDGE, private_url
 from .start import MADE
 
+if TYPE_CHECKING:
+    from ..collect.asking import Wishes
+
 _NOT_MET = 4
-_COMPARED = ("repetitions", "max_attempts", "timeout_seconds", "split", "intake", "gate")
 
 
 @click.command()
@@ -88,11 +87,14 @@ def run(
 
     Exit codes: 0 done; 3 trials are left; 4 the gate is not met; 130 interrupted.
     """
+    from ..collect import judges, questions, resuming
+    from ..collect.asking import Wishes
+
     choices = replace(choices, settings=_with_address(choices.settings))
-    candidate = candidate or _model_of(choices.settings)
+    candidate = candidate or resuming.usual_candidate(choices.settings)
     whole = reader.suite(folder)
-    suite = _first_cases(whole, limit, choices.split) if limit else whole
-    usual = _usual_name(suite, candidate, None if suite is whole else limit)
+    suite = resuming.first_cases(whole, limit, choices.split) if limit else whole
+    usual = resuming.usual_name(suite, candidate, None if suite is whole else limit)
     terms = choices.checked(suite, name or usual, candidate)
     _require_runnable(suite, name or usual, terms)
     asking = Wishes(choices.settings, Access(private_url(), env), trust_plan=True)
@@ -103,7 +105,7 @@ def run(
     with ExitStack() as stack:
         is_new = place.folder is not None and not holds_ledger(place.folder)
         ledger = None if is_new else stack.enter_context(place.open())
-        name, view = _find(ledger, suite, name, usual, terms | {"candidate": candidate})
+        name, view = resuming.find(ledger, suite, name, usual, terms | {"candidate": candidate})
         if view is None or view["state"] in ("open", "sealed"):
             _require_ready(judges.providers(suite.definition.manifest, terms, judging.access))
         if view is None:
@@ -135,34 +137,9 @@ def _with_address(settings: JsonObject) -> JsonObject:
     return settings | {"base_url": secrecy.public_url(url)} if url else settings
 
 
-def _model_of(settings: JsonObject) -> str:
-    return str(settings.get("model") or settings.get("command") or settings["provider"])[:256]
-
-
-def _first_cases(suite: Suite, limit: int, split: str | None) -> Suite:
-    """The suite cut to its first cases, under a version that says so. A small one stays whole."""
-    places = planning.in_split((case.split for case in suite.cases), split)
-    if len(places) <= limit:
-        return suite
-    cases = [suite.cases[place] for place in places[:limit]]
-    manifest = dict(suite.definition.manifest)
-    manifest["version"] += f"+first-{limit}-of-{len(places)}" + (f"-in-{split}" if split else "")
-    manifest.pop("corrects", None)
-    splits = {case.split for case in cases}
-    if held_out := [each for each in manifest.pop("held_out", ()) if each in splits]:
-        manifest["held_out"] = held_out
-    definition = replace(suite.definition, manifest=manifest)
-    return suite_checks.checked(Suite(definition, cases, [suite.inputs[p] for p in places[:limit]]))
-
-
-def _usual_name(suite: Suite, candidate: str, limit: int | None) -> str:
-    """A run's default name, short enough to take a number and the name of a metric."""
-    words = suite.definition.name[:18], candidate.rstrip("/").rpartition("/")[2][:24]
-    name = re.sub(r"[^a-z0-9_.]+", "-", "-".join(words).lower()).strip("-_.") or "run"
-    return f"{name}-first{limit}" if limit else name
-
-
 def _require_runnable(suite: Suite, name: str, terms: JsonObject) -> None:
+    from evidence_ledger.protocols import registry
+
     protocol = registry.require(suite.definition.protocol)
     if protocol.is_blind:
         raise InvalidInput("wrong_protocol", "This suite is a review. Use evidence-ledger blind.")
@@ -178,72 +155,6 @@ def _require_ready(providers: Iterable[Provider]) -> None:
         except Failure as failure:
             why = f"{failure.detail.rstrip('.')}. Nothing was stored, and no model was asked."
             raise InvalidInput("provider_not_ready", why) from None
-
-
-def _find(
-    ledger: Connection | None, suite: Suite, name: str | None, usual: str, wanted: JsonObject
-) -> tuple[str, RunView | None]:
-    """The name of the run that this command means, and the run if it has been planned.
-
-    A default name that another plan holds is passed over for the next: NAME-2, NAME-3 and so on.
-    """
-    passed = None
-    for number in count(1):
-        tried = name or (usual if number == 1 else f"{usual}-{number}")
-        if ledger is None or (view := _view(ledger, tried)) is None:
-            break
-        differences = clipped("; ".join(_differences(view, suite, wanted)), 400)
-        if not differences:
-            # This stores nothing. It is refused if the suite has changed under its version.
-            ledger.register(suite)
-            return tried, view
-        if name:
-            raise Refused(
-                "run_exists",
-                f"Run {quoted(name)} exists, and cannot be resumed: {differences}. To resume it, "
-                "give the suite and options that it has. For a new run, give another --run NAME.",
-            )
-        passed = f"Run {tried} is not resumed: {differences}."
-    if passed:
-        note(passed)
-    return tried, None
-
-
-def _view(ledger: Connection, name: str) -> RunView | None:
-    try:
-        return ledger.run(name)
-    except NotFound:
-        return None
-
-
-def _differences(view: RunView, suite: Suite, wanted: JsonObject) -> Iterator[str]:
-    """Each way in which a run is not the one that these terms would plan."""
-    if view["state"] == "abandoned":
-        yield "it was abandoned"
-    if view["retrospective"]:
-        yield "it is retrospective"
-    own = suite.definition
-    has = _flat({"candidate": view["candidate"], **view["plan"]}, *_named(view))
-    asked = _flat({"intake": own.manifest.get("intake")} | wanted, own.name, own.version)
-    for key in has | asked:
-        if has.get(key) != asked.get(key):
-            yield f"its {key} is {_shown(has.get(key))}, not {_shown(asked.get(key))}"
-
-
-def _named(view: RunView) -> tuple[str, str]:
-    return view["suite"]["name"], view["suite"]["version"]
-
-
-def _flat(plan: JsonObject, suite: str, version: str) -> JsonObject:
-    """What tells one plan from another, under the words that a message has for each."""
-    flat = {"suite": suite, "suite's version": version, "candidate": plan["candidate"]}
-    flat |= {f"setting {name}": value for name, value in plan["settings"].items()}
-    flat |= {f"judge's {name}": value for name, value in plan.get("judge", {}).items()}
-    return flat | {name: plan.get(name) for name in _COMPARED}
-
-
-def _shown(value: Json) -> str:
-    return "unset" if value is None else json.dumps(value, ensure_ascii=False)
 
 
 def _new_ledger(place: Place) -> Connection:
@@ -276,6 +187,8 @@ def _standing(view: RunView) -> str:
 
 def _complete(ledger: Connection, view: RunView, asking: Wishes, pace: Pace) -> int:
     """Take a run through the stages that are left, and return the exit code of the last."""
+    from ..collect.asking import jobs_for
+
     name = view["run"]
     if view["state"] == "open":
         jobs = jobs_for(ledger, [name], asking)
