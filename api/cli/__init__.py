@@ -26,6 +26,7 @@ COMMANDS = {
         "adopt": ("adopt:adopt", "Record another harness's log as a run."),
         "seal": ("conclude:seal", "End a run's collection, for good."),
         "score": ("reports:score", "Store a sealed run's report, and show it."),
+        "grade": ("grading:grade", "Grade a sealed run by its judges and programs."),
         "close": ("conclude:close", "Mark a scored run as final."),
         "abandon": ("conclude:abandon", "Give a run up. It stays in sight."),
         "annotate": ("conclude:annotate", "Record a later judgment on a run or a trial."),

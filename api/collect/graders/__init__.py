@@ -1,0 +1,1 @@
+"""The graders that run code: the metric kinds `python`, `program` and `math`."""
