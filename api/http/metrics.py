@@ -36,6 +36,7 @@ class _Collector:
             "trials", "Trials by status. In an open run, missing means unanswered.", "run", "status"
         )
         agreements = _gauge("agreements", "Agreeing trials, once a run has a report.", "run")
+        values = _gauge("metric_value", "A task's metrics, once graded.", "run", "metric")
         rejections = CounterMetricFamily(
             "evidence_ledger_rejections", "Refused submissions.", labels=["run"]
         )
@@ -51,12 +52,15 @@ class _Collector:
                 trials.add_metric([run, status], count)
             if "agreements" in view.get("headline", {}):
                 agreements.add_metric([run], view["headline"]["agreements"])
+            for metric, figures in view.get("headline", {}).get("metrics", {}).items():
+                if figures["value"] is not None:
+                    values.add_metric([run, inert(metric)], figures["value"])
             rejections.add_metric([run], view["rejections"])
         for state in RunState:
             by_state.add_metric([state.value], states[state.value])
         size = Checkpoint.unverified(self.ledger.checkpoint()).size
         yield CounterMetricFamily("evidence_ledger_events", "Events in the log.", size)
-        yield from (by_state, info, planned, trials, agreements, rejections)
+        yield from (by_state, info, planned, trials, agreements, values, rejections)
 
 
 def _gauge(name: str, about: str, *labels: str) -> GaugeMetricFamily:

@@ -236,7 +236,7 @@ class Replay:
         recomputing.check_report(self.state, run, event, blobs, self._verdict(run), gaps)
         # Siblings show these figures even where they were not recomputed.
         strict_json.loads(canonical(run.headline))
-        self.state.retire(run)
+        self.state.retire(run, keeps_calls=bool(self._kept))
 
     def _verdict(self, run: Run) -> RunVerdict:
         return self._runs.setdefault(run.name, RunVerdict(run.name, run.plan.protocol))

@@ -9,6 +9,7 @@ from .reports import Counts, GateCheck, ProblemView, Report, TrialRecord
 from .runs import GateLimits
 from .strict_json import Json, JsonObject
 from .suites import Grades
+from .usage import Usage
 
 
 class Identity(TypedDict):
@@ -149,6 +150,8 @@ class Context(TypedDict):
     splits: list[SplitUse]
     explanations: Explanations | None
     """Null until a reviewer has judged one."""
+    usage: Usage | None
+    """Tokens, latency and cost. Null until the run has a report."""
 
 
 class ReportView(Report):

@@ -1,8 +1,9 @@
 """A run's context: its siblings, annotations, corrections and so on, as of the latest event."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
+from ..records import usage
 from ..records.errors import InvalidInput, Refused
 from ..records.events import EventType
 from ..records.reports import Counts
@@ -19,7 +20,7 @@ from ..records.views import (
     Stamp,
     Withdrawal,
 )
-from . import corrections, gradings
+from . import corrections, figures, gradings
 from .state import State, suite_of
 
 KIND = "explanation"
@@ -77,6 +78,33 @@ def context(state: State, run: Run, size: int) -> Context:
         "derived_runs": [each.name for each in corrections.derived_runs(state, run)],
         "splits": list(_split_uses(state, run, suite)),
         "explanations": tally(run, annotations),
+        "usage": _usage(state, run, annotations),
+    }
+
+
+def _usage(state: State, run: Run, annotations: Sequence[Remark]) -> usage.Usage | None:
+    if run.report_seq is None:
+        return None
+    graders = {
+        metric: _used_by(state, each, state.remarks(each.name, EventType.RUN_ANNOTATED))
+        for metric, each in gradings.of(state, run).items()
+        if each.report_seq is not None
+    }
+    return {**_used_by(state, run, annotations), "graders": graders}
+
+
+def _used_by(state: State, run: Run, annotations: Sequence[Remark]) -> usage.RunUsage:
+    """What a run with a report used, at the latest prices that it was given."""
+    totals = state.usage(run.name) or figures.totals(())
+    given = (a.content for a in reversed(annotations) if a.data["kind"] == usage.PRICES)
+    prices = next(filter(None, map(usage.prices_in, given)), None)
+    return {
+        "run": run.name,
+        "responses": run.valid + run.invalid,
+        "derived_from": run.plan.derived_from,
+        **totals,
+        "prices": prices,
+        "cost": usage.cost(totals, prices),
     }
 
 
@@ -113,7 +141,7 @@ def _split_uses(state: State, run: Run, suite: RegisteredSuite) -> Iterator[Spli
 
 
 def _sibling(state: State, run: Run) -> Sibling:
-    figures = gradings.headline(state, run)
+    headline = gradings.headline(state, run)
     return {
         "run": run.name,
         "state": run.state.value,
@@ -122,9 +150,9 @@ def _sibling(state: State, run: Run) -> Sibling:
         "retracted": run.retracted,
         "planned_trials": run.planned,
         "status_counts": counts(run),
-        "agreements": figures.get("agreements"),
-        "agreement_over_planned_trials": figures.get("agreement_over_planned_trials"),
-        "headline": figures,
+        "agreements": headline.get("agreements"),
+        "agreement_over_planned_trials": headline.get("agreement_over_planned_trials"),
+        "headline": headline,
     }
 
 

@@ -31,7 +31,7 @@ from ..records.runs import (
 )
 from ..records.strict_json import JsonObject
 from ..records.suites import Case
-from . import contents, gradings
+from . import contents, figures, gradings
 from .state import MemoryState, State, run_of, suite_of, trial_of
 
 _CACHED_JUDGES = 64
@@ -94,14 +94,8 @@ def _cases(state: State, run: Run) -> Sequence[Case]:
     return state.cases.get(run.plan.suite, ()) if isinstance(state, MemoryState) else ()
 
 
-def _call_facts(attachment: bytes) -> JsonObject:
-    """What a report keeps of a `call` attachment. A malformed one gives nothing."""
-    try:
-        call = strict_json.loads(attachment)
-    except strict_json.JsonError:
-        return {}
-    if not isinstance(call, dict):
-        return {}
+def _call_facts(call: JsonObject) -> JsonObject:
+    """What a report keeps of a `call` attachment."""
     return {
         name: call[name][: limits.NAME_CHARACTERS]
         for name in CallFacts.__annotations__
@@ -165,6 +159,7 @@ class Projector:
                 return run._replace(retracted=True)
             case EventType.BLOB_REDACTED:
                 self._remark(run, event, contents.json_of(event, "reason", blobs))
+                figures.redacted(self.state, event)
                 suite = suite_of(self.state, run.plan.suite)
                 if event.data["event"] == suite.seq:
                     self.state.put_suite(replace(suite, redacted_through=run.name))
@@ -232,10 +227,13 @@ class Projector:
                 f"It records a {status} response that intake finds {finding.status}.",
             )
         call: JsonObject | None = _NO_CALL
-        if "call" in parts:
-            call = None if parts["call"] is None else _call_facts(parts["call"])
-            if call is None:
-                self.unread_calls[run.name].add(trial.id)
+        if (attachment := parts.get("call")) is not None:
+            call = _call_facts(whole := figures.call_in(attachment))
+            if run.plan.derived_from is None:
+                figures.received(state, event, whole)
+        elif "call" in parts:
+            call = None
+            self.unread_calls[run.name].add(trial.id)
         actor, via = sys.intern(event.actor), _VIA[data["via"]]
         response = Response(event.seq, data["attempt"], actor, via, status, finding, call)
         state.put_trial(run, trial.with_response(response))
@@ -264,6 +262,7 @@ class Projector:
         headline = registry.nearest(run.plan.protocol, run.plan.scorer).headline(totals)
         if gradings.SUITES in totals:
             headline[gradings.SUITES] = totals[gradings.SUITES]
+        figures.concluded(self.state, event, totals, blobs)
         return run._replace(report_seq=event.seq, headline=headline)
 
     def _take_on_trust(self, run: Run, event: Event, blobs: Blobs) -> None:

@@ -13,7 +13,9 @@ from ..records.errors import IntegrityError, quoted
 from ..records.events import Event, EventType
 from ..records.limits import MIB
 from ..records.runs import RegisteredSuite, Remark, Run, Trial
+from ..records.strict_json import JsonObject
 from ..records.suites import Case
+from ..records.usage import Spent, Totals
 
 
 class Overlap(typing.NamedTuple):
@@ -24,8 +26,26 @@ class Overlap(typing.NamedTuple):
     other_split: str | None
 
 
+class MetricRow(typing.NamedTuple):
+    """One metric of a task's run. A later row, from the run that grades it, replaces it."""
+
+    run: str
+    metric: str
+    graded_by: str | None
+    figures: JsonObject
+
+
+class Score(typing.NamedTuple):
+    """One metric's value for one trial of a task's run. It is None while it awaits a grade."""
+
+    run: str
+    trial: str
+    metric: str
+    value: float | None
+
+
 class State(typing.Protocol):
-    """Suites, runs, trials, remarks and tokens. A store implements it too."""
+    """Suites, runs, trials, remarks, usage and tokens. A store implements it too."""
 
     def suite(self, suite_id: str) -> RegisteredSuite | None: ...
 
@@ -65,6 +85,24 @@ class State(typing.Protocol):
 
     def remarks(self, run: str, kind: EventType) -> Sequence[Remark]: ...
 
+    def add_call(self, run: str, seq: int, spent: Spent) -> None:
+        """Keep what the response of event `seq` used."""
+
+    def calls(self, run: str) -> Iterable[Spent]:
+        """What a run's responses used, in the order that they came."""
+
+    def erase_call(self, run: str, seq: int) -> bool:
+        """Forget what a response used. Returns whether anything was kept."""
+
+    def put_usage(self, run: str, totals: Totals) -> None: ...
+
+    def usage(self, run: str) -> Totals | None: ...
+
+    def add_metrics(self, metrics: Iterable[MetricRow]) -> None:
+        """Only reporting tools read these and the scores, so a state in memory keeps neither."""
+
+    def add_scores(self, scores: Iterable[Score]) -> None: ...
+
     def grant(self, token_id: str) -> Grant | None: ...
 
     def put_grant(self, grant: Grant) -> None: ...
@@ -81,6 +119,8 @@ class MemoryState:
         self._offsets: dict[str, array[int]] = {}
         self._spool = tempfile.SpooledTemporaryFile(16 * MIB)  # noqa: SIM115
         self._remarks: dict[tuple[str, str], list[Remark]] = defaultdict(list)
+        self._calls: dict[str, dict[int, Spent]] = defaultdict(dict)
+        self._usage: dict[str, Totals] = {}
         self._grants: dict[str, Grant] = {}
         self._overlaps: dict[str, set[Overlap]] = {}
 
@@ -167,6 +207,27 @@ class MemoryState:
     def remarks(self, run: str, kind: EventType) -> Sequence[Remark]:
         return self._remarks.get((run, kind), [])
 
+    def add_call(self, run: str, seq: int, spent: Spent) -> None:
+        self._calls[run][seq] = spent
+
+    def calls(self, run: str) -> Iterable[Spent]:
+        return self._calls[run].values()
+
+    def erase_call(self, run: str, seq: int) -> bool:
+        return self._calls[run].pop(seq, None) is not None
+
+    def put_usage(self, run: str, totals: Totals) -> None:
+        self._usage[run] = totals
+
+    def usage(self, run: str) -> Totals | None:
+        return self._usage.get(run)
+
+    def add_metrics(self, metrics: Iterable[MetricRow]) -> None:
+        pass
+
+    def add_scores(self, scores: Iterable[Score]) -> None:
+        pass
+
     def grant(self, token_id: str) -> Grant | None:
         return self._grants.get(token_id)
 
@@ -196,8 +257,13 @@ class ReplayState(MemoryState):
             return Trial(trial_id, -1, 0)
         return trial
 
-    def retire(self, run: Run) -> None:
-        """Free a reported run's trials, but for what the rules still ask: ids and rejections."""
+    def retire(self, run: Run, keeps_calls: bool) -> None:
+        """Free a reported run's trials, but for what the rules still ask: ids and rejections.
+
+        Its calls are needed only if a later redaction may erase one that is here.
+        """
+        if not keeps_calls:
+            self._calls.pop(run.name, None)
         trials = self.trials[run.name]
         self._retired[run.name] = set(trials)
         self.trials[run.name] = {name: trial for name, trial in trials.items() if trial.rejections}

@@ -48,7 +48,7 @@ def verify_ledger(
                 _require_readable(store)
             source = LogSource(session.log, note)
             verdict = verify(source, trusted, checkpoints, receipts)
-            _check_store(session, verdict, is_current=not ahead)
+            _check_store(session, verdict, is_current=session.knows_projections())
             if not verdict.failures:
                 _check_coverage(key_file, source.note, verdict)
     except IntegrityError as error:

@@ -45,7 +45,7 @@ class Restored(BackedUp):
 
 def back_up(source: Path, destination: Path, *, with_key: bool = True) -> BackedUp:
     """Copy a ledger to a new folder. The database appears last, so one that has it is whole."""
-    storage = open_storage(source)
+    storage = open_storage(source, log_only=True)
     with closing(storage.store), _scratch_in(destination, is_new=True) as scratch:
         note, size, _ = _copy(source, storage, scratch)
         has_key = with_key and storage.key_file.exists()
@@ -58,7 +58,7 @@ def back_up(source: Path, destination: Path, *, with_key: bool = True) -> Backed
 
 def restore(backup: Path, where: Path, checkpoints: Sequence[Anchor] = ()) -> Restored:
     """Put a backup in `where`. Its old files are set aside, and its last checkpoint is kept."""
-    storage = open_storage(backup)
+    storage = open_storage(backup, log_only=True)
     key, key_file, target = storage.key, disk.KeyFile(where / KEY), SqliteStore(where)
     with closing(storage.store), ExitStack() as stack:
         if where.exists() and where.samefile(backup):

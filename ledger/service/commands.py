@@ -3,7 +3,7 @@
 from hashlib import sha256
 
 from ..chain import blobs
-from ..records import limits
+from ..records import limits, usage
 from ..records.access import Action, Grant, Role
 from ..records.characters import is_blank
 from ..records.errors import InvalidInput, NotFound, Refused, TooLarge, quoted
@@ -94,6 +94,16 @@ def annotate(
     draft = lifecycle.annotate(run, kind, about)
     if kind == context.KIND:
         context.require_judgeable(about, content)
+    elif kind == usage.PRICES:
+        permissions.allow(
+            transaction.state, transaction.actor, Action.OPERATE, name, transaction.now
+        )
+        if about or not usage.prices_in(content):
+            raise InvalidInput(
+                "invalid_field",
+                "content: prices are for a whole run. Give both input and output, each a number "
+                f"from 0 to {usage.HIGHEST_PRICE:,} for a million tokens.",
+            )
     return transaction.record(draft, {"annotation": [stored_form("content", content)]})
 
 

@@ -19,8 +19,13 @@ KEY = "signing.key"
 LEDGER_FILES = (KEY, CHECKPOINT, LOCK, *reversed(DATABASE_FILES))
 
 
-def open_storage(folder: Path, wait: float = WAIT_SECONDS, repairing: bool = False) -> Storage:
-    """Open a ledger and migrate it. Unless `repairing`, its guards must be as they were made."""
+def open_storage(
+    folder: Path, wait: float = WAIT_SECONDS, repairing: bool = False, log_only: bool = False
+) -> Storage:
+    """Open a ledger, and migrate it unless only its log is to be read.
+
+    Unless `repairing`, its guards must be as they were made.
+    """
     store = SqliteStore(folder, wait)
     if not store.exists():
         raise NotFound(
@@ -28,7 +33,8 @@ def open_storage(folder: Path, wait: float = WAIT_SECONDS, repairing: bool = Fal
         )
     with ExitStack() as on_failure:
         on_failure.callback(store.close)
-        store.upgrade()
+        if store.is_behind() and not log_only:
+            store.upgrade()
         with store.read() as session:
             key = VerifierKey.parse(session.log.entry(0).event().data["vkey"])
             altered = ", ".join(map(quoted, session.altered_guards()))
@@ -79,6 +85,6 @@ def create(folder: Path, origin: str | None, succeeds: Path | None, using: Envir
 
 def _predecessor(folder: Path) -> tuple[VerifierKey, str]:
     """The old ledger's key, and the last checkpoint that it signed."""
-    storage = open_storage(folder, repairing=True)
+    storage = open_storage(folder, repairing=True, log_only=True)
     with closing(storage.store):
         return storage.key, storage.last_signed()

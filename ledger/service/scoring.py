@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import zip_longest
 
 from ..chain import blobs
 from ..protocols import registry
@@ -15,6 +16,7 @@ from ..records.suites import Case, Suite
 from ..runs import collection, contents, corrections, gradings, lifecycle, scorecard
 from ..runs.projections import Projector
 from ..runs.state import MemoryState
+from ..store.checking import differs
 from ..store.contract import damaged
 from . import freezing, submissions
 from .transaction import Snapshot, Transaction
@@ -51,6 +53,10 @@ def results(snapshot: Snapshot, run: Run) -> dict[str, Iterable[bytes]]:
         answered = sum(trial.response is not None for trial in state.trials[run.name].values())
         if answered != folded.valid + folded.invalid:
             raise damaged(f'a trial of run "{run.name}" took a second response')
+        if any(
+            a != b for a, b in zip_longest(state.calls(run.name), snapshot.state.calls(run.name))
+        ):
+            raise differs(f'the usage of run "{run.name}"')
         card = scorecard.of(state, folded)
         return {
             "report": blobs.split([card.report()]),

@@ -2,7 +2,8 @@
 
 To check a stored record, the few events that made it are replayed through the one `Projector`,
 and the result is compared with it. A run's responses are too many to replay for each view, so
-they are counted. Only scoring, `rebuild` and `verify` replay them all.
+they are counted. Only scoring, `rebuild` and `verify` replay them all. What they used is
+summed when scoring has replayed them, and a store keeps that sum with a digest.
 """
 
 from array import array
@@ -22,7 +23,8 @@ from ..records.access import Grant
 from ..records.errors import IntegrityError, quoted
 from ..records.events import Event, EventType
 from ..records.runs import RegisteredSuite, Remark, Run, Trial
-from ..runs import contents
+from ..records.usage import Totals
+from ..runs import contents, figures
 from ..runs.projections import Projector
 from ..runs.state import MemoryState, Overlap, State, suite_of
 from .contract import Entry, Session, Tally
@@ -111,6 +113,8 @@ class CheckedState:
         self.put_run, self.count_runs = stored.put_run, stored.count_runs
         self.add_trials, self.put_trial = stored.add_trials, stored.put_trial
         self.add_remark, self.put_grant = stored.add_remark, stored.put_grant
+        self.add_call, self.calls, self.put_usage = stored.add_call, stored.calls, stored.put_usage
+        self.add_metrics, self.add_scores = stored.add_metrics, stored.add_scores
         self.preload = stored.preload
 
     # Suites
@@ -413,6 +417,21 @@ class CheckedState:
                 if projector.state.remarks(run.name, kind)[-1] != remark:
                     raise differs(f"event {remark.seq}")
                 yield remark
+
+    # Usage
+
+    def usage(self, run: str) -> Totals:
+        """The totals of a run that has a report."""
+        found = self._stored.usage(run)
+        if found is None:
+            raise differs(f'the usage of run "{run}"')
+        return found
+
+    def erase_call(self, run: str, seq: int) -> bool:
+        """The calls that remain are about to be summed again, so they must give the last sum."""
+        if figures.totals(self.calls(run)) != self.usage(run):
+            raise differs(f'the usage of run "{run}"')
+        return self._stored.erase_call(run, seq)
 
     # Tokens
 

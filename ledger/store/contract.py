@@ -164,6 +164,9 @@ class Session(Protocol):
     def migrations_ahead(self) -> int:
         """Above zero if a later version made the schema, and below if an earlier one did."""
 
+    def knows_projections(self) -> bool:
+        """Whether this version can tell what the projections should hold, migrated or not."""
+
     def altered_guards(self) -> list[str]:
         """The names of the triggers that were dropped, added or changed."""
 

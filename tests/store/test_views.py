@@ -10,12 +10,13 @@ from pathlib import Path
 
 import pytest
 
-from evidence_ledger import Ledger, migrations
+from evidence_ledger import Ledger
 from evidence_ledger.api.render import spreadsheet
 from tests.api.render import gallery
 from tests.needs import package
 
 VIEWS = ("report_runs", "report_trials", "report_matrix", "report_events")
+VIEWS += ("report_usage", "report_metrics", "report_scores")
 MANUAL = Path(__file__).resolve().parents[2] / "docs" / "reference" / "reporting.md"
 
 
@@ -50,8 +51,10 @@ def select(folder, view, run=None):
 
 def test_runs_are_those_of_the_api(folder, ledger):
     expected = [spreadsheet.of_run(view) for view in ledger.runs()["runs"]]
-    found = {row["run"]: row for row in select(folder, "report_runs")}
-    assert found == {run["run"]: {c: run[c] for c in spreadsheet.RUN_COLUMNS} for run in expected}
+    for row, run in zip(select(folder, "report_runs"), expected, strict=True):
+        assert [row[c] for c in spreadsheet.RUN_COLUMNS] == [
+            run[c] for c in spreadsheet.RUN_COLUMNS
+        ]
 
 
 def test_trials_are_the_reports_records(folder, reports):
@@ -104,19 +107,13 @@ def test_a_run_without_a_report_shows_counts_and_nothing_that_depends_on_a_refer
                 ledger.seal("r")
 
 
-@pytest.mark.parametrize("remedy", ["migration", "rebuild"])
-def test_the_views_come_to_a_ledger_that_lacks_them(folder, tmp_path, remedy):
+def test_a_rebuild_gives_the_views_to_a_ledger_that_lacks_them(folder, tmp_path):
     copy = shutil.copytree(folder, tmp_path / "copy")
     with closing(sqlite3.connect(copy / "ledger.db", isolation_level=None)) as connection:
         for view in VIEWS:
             connection.execute(f"DROP VIEW {view}")
-        if remedy == "migration":
-            assert migrations.scripts()[2][0] == "0003_views"
-            connection.execute("DELETE FROM _sqlite_migrations WHERE name = '0003_views'")
-            connection.execute("PRAGMA user_version = 2")
     with Ledger(copy) as ledger:
-        if remedy == "rebuild":
-            ledger.rebuild()
+        ledger.rebuild()
     for view in VIEWS:
         assert select(copy, view) == select(folder, view)
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import lru_cache
+from hashlib import sha256
 from operator import index
 from typing import Any, TypeVar
 
@@ -28,6 +29,8 @@ from ...records.runs import (
 )
 from ...records.strict_json import Json
 from ...records.suites import Definition
+from ...records.usage import Totals
+from ...runs.state import MetricRow
 
 Values = tuple[Any, ...]
 T = TypeVar("T")
@@ -147,6 +150,25 @@ def trial(row: Values) -> Trial:
 @_or_damaged
 def remark(row: Values) -> Remark:
     return Remark._make((*row[:6], value(row[6]), value(row[7])))
+
+
+def of_usage(run: str, totals: Totals) -> Values:
+    """The totals with a digest, since checking them against the log would read every response."""
+    stored = orjson.dumps(totals).decode()
+    return run, stored, sha256(f"{run} {stored}".encode()).digest()
+
+
+@_or_damaged
+def usage(row: Values) -> Totals:
+    totals: Totals = value(row[1])
+    if of_usage(row[0], totals) != row:
+        raise ValueError("totals that do not match their digest")
+    return totals
+
+
+def of_metric(metric: MetricRow) -> Values:
+    overall = {key: each for key, each in metric.figures.items() if not key.startswith("by_")}
+    return *metric[:3], text(overall)
 
 
 @_or_damaged

@@ -7,10 +7,12 @@ checkpoints while another writes. So every commit happens under the `lock` file.
 import fcntl
 import os
 import sqlite3
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from ...chain.notes import NOTE_BYTES
 from ...records.errors import IntegrityError, LedgerError, Unavailable
@@ -49,6 +51,7 @@ class SqliteStore:
         self._errors = _DriverErrors(wait)
         self._idle: list[sqlite3.Connection] = []
         self._writer: sqlite3.Connection | None = None
+        self._migrated: _MigratedCopy | None = None
 
     @property
     def is_writable(self) -> bool:
@@ -63,8 +66,8 @@ class SqliteStore:
             write_new(self._path, b"")
         self._migrate()
 
-    def upgrade(self) -> None:
-        """Apply any pending migrations. A database that was never a ledger is left as it is."""
+    def is_behind(self) -> bool:
+        """Whether a migration is pending. It raises for a later version's, or what is no ledger."""
         with self.read() as session:
             applied, ahead = session.migrations_applied(), session.migrations_ahead()
         if ahead > 0:
@@ -73,10 +76,19 @@ class SqliteStore:
             raise IntegrityError(
                 "ledger_damaged", f"{self._path} is empty, or is not the database of a ledger."
             )
-        if ahead:
+        return ahead < 0
+
+    def upgrade(self) -> None:
+        """Apply the pending migrations. A folder that cannot be written is read through a copy."""
+        if self.is_writable and os.access(self._path, os.W_OK):
             self._migrate()
+        else:
+            self.close()
+            self._migrated = _MigratedCopy(self.folder)
 
     def close(self) -> None:
+        if self._migrated:
+            self._migrated.discard()
         while self._idle:
             self._idle.pop().close()
         if self._writer:
@@ -105,8 +117,8 @@ class SqliteStore:
                 connection, is_kept = self._idle.pop(), True
             except IndexError:
                 # One opened on a read-only folder would go stale, or keep writers out, later on.
-                is_kept = self.is_writable
-                connection = self._connect()
+                is_kept = self.is_writable and not self._migrated
+                connection = self._migrated.connect() if self._migrated else self._connect()
                 connection.execute("PRAGMA query_only = ON")
             connection.execute("BEGIN")
             try:
@@ -226,6 +238,36 @@ class SqliteStore:
                 raise damaged(f"the schema in {DATABASE} cannot be read") from None
             raise
         return connection
+
+
+class _MigratedCopy:
+    """A private, temporary copy of a read-only ledger, brought up to this version's schema.
+
+    It is made again if the ledger's owner writes to the original.
+    """
+
+    def __init__(self, original: Path) -> None:
+        self._original = original
+        self._lock = threading.Lock()
+        self._folder: TemporaryDirectory[str] | None = None
+        self._copied: list[tuple[int, int]] = []
+
+    def connect(self) -> sqlite3.Connection:
+        with self._lock:
+            files = (self._original / name for name in DATABASE_FILES[:2])
+            stamps = [(s.st_size, s.st_mtime_ns) for s in map(os.stat, filter(Path.exists, files))]
+            if self._folder is None or stamps != self._copied:
+                self.discard()
+                self._folder = TemporaryDirectory(prefix="evidence-ledger-")
+                SqliteStore(self._original).copy_to(Path(self._folder.name))
+                SqliteStore(Path(self._folder.name))._migrate()
+                self._copied = stamps
+            return SqliteStore(Path(self._folder.name))._connect()
+
+    def discard(self) -> None:
+        if self._folder:
+            self._folder.cleanup()
+        self._folder, self._copied = None, []
 
 
 def _acquire(descriptor: int, wait: float) -> None:

@@ -1,15 +1,17 @@
 """One SQLite transaction, and the schema: migrating it, resetting it and noticing changes to it."""
 
 import sqlite3
-from collections.abc import Callable, Iterable
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, suppress
 from functools import cache, partial
 from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 from evidence_ledger import migrations
 
-from ...records.errors import quoted
+from ...records.errors import IntegrityError, quoted
+from ...records.events import Event
+from ...runs import figures
 from ...runs.state import State
 from .stored_log import SqliteLog
 from .stored_state import SqliteState
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
     from sqlite_utils import Database
 
 _LOG_TABLES = ("events", "blobs", "secrets")
+_ADDS_FIGURES = 4
+"""The migration that adds the tables of `runs.figures`, and changes no other."""
 _OBJECTS = "SELECT name, type, sql FROM sqlite_master WHERE sql NOT NULL ORDER BY rowid"
 
 
@@ -45,6 +49,9 @@ class SqliteSession:
     def migrations_ahead(self) -> int:
         return self.migrations_applied() - len(migrations.scripts())
 
+    def knows_projections(self) -> bool:
+        return self.migrations_applied() >= _ADDS_FIGURES - 1 and self.migrations_ahead() <= 0
+
     def altered_guards(self) -> list[str]:
         ours, found = _triggers(_expected()), _triggers(self._connection.execute(_OBJECTS))
         return [name for name in ours | found if ours.get(name) != found.get(name)]
@@ -57,7 +64,10 @@ class SqliteSession:
         with closing(_empty_database()) as scratch:
             project(state := SqliteState(scratch))
             state.flush()
-            tables = (name for name, kind, _ in _expected() if kind == "table")
+            # A table that a pending migration will add is compared only if it is there.
+            objects = [*_expected(self.migrations_applied()), *self._connection.execute(_OBJECTS)]
+            due = {name for name, _, _ in objects}
+            tables = (name for name, kind, _ in _expected() if kind == "table" and name in due)
             found = (self._difference(each, scratch) for each in tables if each not in _LOG_TABLES)
             return list(filter(None, found))
 
@@ -81,11 +91,11 @@ def migrate(connection: sqlite3.Connection) -> None:
 
     pending = sqlite_utils.Migrations("evidence_ledger")
     for number, (name, script) in enumerate(migrations.scripts(), start=1):
-        pending(name=name)(partial(_apply, number, script))  # type: ignore[type-var]
+        pending(name=name)(partial(_apply, connection, number, script))  # type: ignore[type-var]
     pending.apply(sqlite_utils.Database(connection, execute_plugins=False))
 
 
-def _apply(number: int, script: str, database: "Database") -> None:
+def _apply(connection: sqlite3.Connection, number: int, script: str, database: "Database") -> None:
     """Statements run one by one, since `executescript` would commit the transaction."""
     statement = ""
     for line in script.splitlines(keepends=True):
@@ -93,23 +103,34 @@ def _apply(number: int, script: str, database: "Database") -> None:
         if sqlite3.complete_statement(statement):
             database.execute(statement)
             statement = ""
+    if number == _ADDS_FIGURES:
+        session = SqliteSession(connection)
+        figures.catch_up(session.state, _readable_events(session.log), session.log)
+        session.state.flush()
     database.execute(f"PRAGMA user_version = {number}")
+
+
+def _readable_events(log: SqliteLog) -> Iterator[Event]:
+    """A damaged event is passed over, so that it cannot keep the rest of a ledger from opening."""
+    for entry in log.entries():
+        with suppress(IntegrityError):
+            yield entry.event()
 
 
 def _triggers(objects: Iterable[tuple[str, str, str]]) -> dict[str, str]:
     return {name: sql for name, kind, sql in objects if kind == "trigger"}
 
 
-def _empty_database() -> sqlite3.Connection:
-    """A temporary database with the current schema. It spills to disk, and is gone once closed."""
+def _empty_database(applied: int | None = None) -> sqlite3.Connection:
+    """A temporary database with the first migrations, or all. It is gone once closed."""
     connection = sqlite3.connect("")
     connection.execute("PRAGMA cache_size = -65536")
-    for _, script in migrations.scripts():
+    for _, script in migrations.scripts()[:applied]:
         connection.executescript(script)
     return connection
 
 
 @cache
-def _expected() -> list[tuple[str, str, str]]:
-    with closing(_empty_database()) as connection:
+def _expected(applied: int | None = None) -> list[tuple[str, str, str]]:
+    with closing(_empty_database(applied)) as connection:
         return connection.execute(_OBJECTS).fetchall()

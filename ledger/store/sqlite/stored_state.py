@@ -10,7 +10,8 @@ from ...records.access import Grant
 from ...records.events import EventType
 from ...records.runs import RegisteredSuite, Remark, Run, Trial
 from ...records.suites import Case
-from ...runs.state import Overlap
+from ...records.usage import Spent, Totals
+from ...runs.state import MetricRow, Overlap, Score
 from . import codec
 
 T = TypeVar("T")
@@ -47,7 +48,7 @@ _HAS_WHOLE_OVERLAPS = """
 
 
 class SqliteState:
-    """A `StoredState`. Changes to runs and trials wait for `flush`, so that a batch is cheap."""
+    """A `StoredState`. Runs, trials and calls wait for `flush`, so that a batch is cheap."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
@@ -56,8 +57,13 @@ class SqliteState:
         self._grants: dict[str, Grant] = {}
         self._changed_runs: set[str] = set()
         self._changed_trials: set[tuple[int, str]] = set()
+        self._new_calls: list[codec.Values] = []
 
     def flush(self) -> None:
+        if self._new_calls:
+            sql = "INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?)"
+            self._connection.executemany(sql, self._new_calls)
+            self._new_calls.clear()
         if self._changed_runs:
             runs = map(self._runs.__getitem__, self._changed_runs)
             self._connection.executemany(
@@ -249,6 +255,32 @@ class SqliteState:
     def count_rejections(self, run: Run) -> int:
         sql = "SELECT count(*) FROM remarks WHERE run = ? AND type = 'submission.rejected'"
         return int(self._execute(sql, run.name).fetchone()[0])
+
+    def add_call(self, run: str, seq: int, spent: Spent) -> None:
+        self._new_calls.append((run, seq, *spent))
+        if len(self._new_calls) > _HELD_BACK:
+            self.flush()
+
+    def calls(self, run: str) -> Iterable[Spent]:
+        sql = f"SELECT {', '.join(Spent._fields)} FROM calls WHERE run = ? ORDER BY seq"
+        return map(Spent._make, self._scan(sql, run))
+
+    def erase_call(self, run: str, seq: int) -> bool:
+        return self._scan("DELETE FROM calls WHERE run = ? AND seq = ?", run, seq).rowcount > 0
+
+    def put_usage(self, run: str, totals: Totals) -> None:
+        self._execute("INSERT OR REPLACE INTO usage VALUES (?, ?, ?)", *codec.of_usage(run, totals))
+
+    def usage(self, run: str) -> Totals | None:
+        row = self._execute("SELECT * FROM usage WHERE run = ?", run).fetchone()
+        return codec.usage(row) if row else None
+
+    def add_metrics(self, metrics: Iterable[MetricRow]) -> None:
+        sql = "INSERT OR REPLACE INTO metrics VALUES (?, ?, ?, ?)"
+        self._connection.executemany(sql, map(codec.of_metric, metrics))
+
+    def add_scores(self, scores: Iterable[Score]) -> None:
+        self._connection.executemany("INSERT OR REPLACE INTO scores VALUES (?, ?, ?, ?)", scores)
 
     def grant(self, token_id: str) -> Grant | None:
         grant = self._grants.get(token_id)
