@@ -131,4 +131,6 @@ def test_pandas_finds_the_reports_agreement(folder):
 @pytest.mark.parametrize("view", VIEWS)
 def test_the_manual_lists_each_views_columns(folder, view):
     (row,) = re.findall(rf"^\| `{view}` \|.*\|(.*)\|$", MANUAL.read_text(), re.MULTILINE)
-    assert re.findall(r"`(\w+)`", row) == list(select(folder, view)[0])
+    with read_only(folder) as connection:
+        columns = connection.execute(f"SELECT * FROM {view}").description
+    assert re.findall(r"`(\w+)`", row) == [each[0] for each in columns]
