@@ -193,8 +193,10 @@ class Protocol:
         """Its own keys of the report. The outcomes are in the suite's order."""
         return {}
 
-    def recorder(self, definition: Definition) -> Callable[[Outcome], Keys]:
-        """`record` for a whole run. Override this if a record depends on the definition."""
+    def recorder(
+        self, definition: Definition, outcomes: Sequence[Outcome]
+    ) -> Callable[[Outcome], Keys]:
+        """`record` for a whole run. Override this if a record depends on more than its trial."""
         return self.record
 
     def report_on_suite(

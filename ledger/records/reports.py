@@ -340,6 +340,8 @@ class Comparison(TypedDict):
     """What is compared, unless that is agreement."""
     scale: NotRequired[Bounds]
     """The metric's worst value and its best."""
+    scale_observed: NotRequired[bool]
+    """Whether `scale` only spans what was seen, so that the interval may be too narrow."""
     difference: NotRequired[float | None]
     interval: NotRequired[Bounds]
     """The difference's 95% interval, clustered by group."""

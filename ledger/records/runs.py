@@ -38,6 +38,8 @@ FREE_CAUSES = frozenset({Cause.RATE_LIMITED, Cause.UNAUTHORIZED})
 """The failures that spend no attempt, since the model was never asked."""
 
 
+CONVERSATION = "conversation"
+"""The attachment of an adopted response that holds the `messages` which it answers."""
 NOT_STARTED = "not_started"
 """The cause that a report gives for a missing trial with no attempt."""
 

@@ -348,6 +348,9 @@ class TrialDetail(TypedDict):
     repetition: int
     prompt: str
     input: Json
+    """The case's or, for a response from another harness, the conversation that it answers."""
+    planned_input: NotRequired[Json]
+    """The case's input, where `input` is not that."""
     record: TrialRecord | None
     response: KeptResponse | None
     attempts: list[PastAttempt]

@@ -7,6 +7,7 @@ versions only. It must still write every key of `Report` and `TrialRecord`, whic
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from fractions import Fraction
 from typing import cast
 
@@ -34,6 +35,7 @@ from .state import MemoryState, suite_of
 _LIMITS = ("min_agreement", "max_invalid", "max_missing", "max_cells")
 _ON_A_VALUE = ("min_agreement", "min_value", "max_value")
 _UNUSABLE = ("invalid", "missing")
+_SCORE = "score"
 
 
 class Scorecard:
@@ -93,7 +95,7 @@ class Scorecard:
 
     def records(self) -> Iterator[JsonObject]:
         """Each trial's `TrialRecord`, with its protocol's keys."""
-        own = self.protocol.recorder(self.definition)
+        own = self.protocol.recorder(self.definition, self.outcomes)
         unread = dict.fromkeys(self.protocol.finding_fields)
         for trial, outcome in zip(self.trials, self.outcomes, strict=True):
             finding, response, case = outcome.finding, trial.response, outcome.case
@@ -275,7 +277,30 @@ class MetricScorecard(Scorecard):
         return checks + Scorecard.gate_checks(others, report)
 
 
-VERSIONS = {1: Scorecard, 2: MetricScorecard}
+class ScoreScorecard(Scorecard):
+    """Version 3, for runs whose one metric is `score`. It is gated apart from their agreement."""
+
+    @staticmethod
+    def gate_faults(gate: Keys, protocol: Protocol, definition: Definition) -> Iterator[Fault]:
+        on_score, others = _by_subject(gate)
+        if others or not on_score:
+            yield from Scorecard.gate_faults(others, protocol, definition)
+        if on_score:
+            scored = replace(definition, manifest={"metrics": [{"name": _SCORE}]})
+            yield from MetricScorecard.gate_faults(on_score, protocol, scored)
+
+    @staticmethod
+    def gate_checks(gate: Keys, report: Keys) -> list[GateCheck]:
+        """A run with no pass mark for its scores has no agreement, and meets no limit on that."""
+        on_score, others = _by_subject(gate)
+        checks = MetricScorecard.gate_checks(on_score, {**report, "metric": _SCORE})
+        if "min_agreement" in others and "agreements" not in report:
+            bound = others.pop("min_agreement")
+            checks.append({"limit": "min_agreement", "bound": bound, "value": None, "met": False})
+        return checks + Scorecard.gate_checks(others, report)
+
+
+VERSIONS = {1: Scorecard, 2: MetricScorecard, 3: ScoreScorecard}
 
 
 def version_for(protocol: Protocol) -> type[Scorecard]:
@@ -291,6 +316,12 @@ def in_suite_order(run: Run, trials: Iterable[Trial]) -> list[Trial]:
     """Trials by case and then repetition, with each reserve after the trial that it stands for."""
     stride = 2 * (run.plan.repetitions + 1)
     return sorted(trials, key=lambda t: t.case * stride + 2 * t.repetition + bool(t.reserve_for))
+
+
+def _by_subject(gate: Keys) -> tuple[JsonObject, JsonObject]:
+    """A gate's limits on a score, and its others."""
+    on_score = {name: gate[name] for name in gate if name in ("metric", "min_value", "max_value")}
+    return on_score, {name: gate[name] for name in gate if name not in on_score}
 
 
 def _missing_cause(trial: Trial) -> str:

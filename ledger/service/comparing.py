@@ -78,7 +78,7 @@ def _named(report: Keys, measures: list[Measure], name: str) -> Measure:
         known = ", ".join(quoted(each.name) for each in measures)
         why = f'Run "{run}" has no metric {quoted(name)}. It has {known}: choose with --metric.'
         raise InvalidInput("unknown_metric", why)
-    if "metrics" in report and report["metrics"][name]["value"] is None:
+    if name in report.get("metrics", ()) and report["metrics"][name]["value"] is None:
         why = f'Run "{run}" is not yet graded on {quoted(name)}: evidence-ledger grade {run}'
         raise Refused("ungraded", why)
     return found

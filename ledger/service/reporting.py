@@ -12,13 +12,14 @@ from ..chain.checkpoints import Checkpoint
 from ..chain.notes import encode_base64
 from ..protocols import registry
 from ..protocols.contract import Keys, Protocol
-from ..records import limits
+from ..protocols.shared import prompts
+from ..records import limits, strict_json
 from ..records import views as shown
 from ..records.errors import InvalidInput
 from ..records.events import EventType
 from ..records.findings import Status
 from ..records.reports import GateCheck, TrialRecord
-from ..records.runs import Response, Run, RunState, Trial
+from ..records.runs import CONVERSATION, Response, Run, RunState, Trial
 from ..records.strict_json import Json, JsonObject
 from ..runs import context, gradings, lifecycle, scorecard
 from ..store.checking import differs
@@ -123,7 +124,7 @@ def trial(snapshot: Snapshot, run: Run, trial_id: str, note: str) -> shown.Trial
             raise differs(f'trial {found.id} of run "{run.name}"')
     annotations = state.remarks(run.name, EventType.RUN_ANNOTATED)
     rejections = state.first_rejections(run, found.id, _SHOWN_REJECTIONS)
-    return {
+    detail: shown.TrialDetail = {
         "run": run.name,
         "trial": found.id,
         "case": state.case_id(suite, found.case),
@@ -139,6 +140,21 @@ def trial(snapshot: Snapshot, run: Run, trial_id: str, note: str) -> shown.Trial
         "rejections": list(map(showing.of_rejection, rejections)),
         "annotations": [context.annotation(each) for each in annotations if each.trial == found.id],
     }
+    if case_input is not None and (conversation := _conversation(snapshot, run, found)):
+        detail["planned_input"], detail["input"] = detail["input"], conversation
+    return detail
+
+
+def _conversation(snapshot: Snapshot, run: Run, found: Trial) -> Json:
+    """The conversation that came with a response, if the ledger did not put the question."""
+    if found.response is None or not (run.plan.retrospective or _protocol(run).filled_by):
+        return None
+    ids = snapshot.event(found.response.seq).blobs.get(CONVERSATION, ())
+    try:
+        given = strict_json.loads(blobs.whole(snapshot.log, ids) or b"null")
+    except strict_json.JsonError:
+        return None
+    return given if prompts.is_conversation(given) else None
 
 
 def _agrees(found: Trial, record: TrialRecord | None) -> bool:

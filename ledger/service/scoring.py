@@ -10,7 +10,7 @@ from ..protocols import registry
 from ..records import strict_json
 from ..records.errors import Refused
 from ..records.events import RUN_NAME, Draft, Event
-from ..records.runs import Proposal, RegisteredSuite, Run, Submission, Trial, Via
+from ..records.runs import CONVERSATION, Proposal, RegisteredSuite, Run, Submission, Trial, Via
 from ..records.strict_json import Json, JsonObject
 from ..records.suites import Case, Suite
 from ..runs import collection, contents, corrections, gradings, lifecycle, scorecard
@@ -183,8 +183,9 @@ def _carry(transaction: Transaction, source: Run, earlier: Trial, name: str, tri
             f'The response to trial {earlier.id} of run "{source.name}" is redacted, '
             "so it cannot be judged again.",
         )
-    call = blobs.whole(log, event.blobs["call"]) if "call" in event.blobs else None
-    attachments = {} if call is None else {"call": call}
+    roles = filter(event.blobs.__contains__, ("call", CONVERSATION))
+    kept = {role: blobs.whole(log, event.blobs[role]) for role in roles}
+    attachments = {role: content for role, content in kept.items() if content is not None}
     sent = Submission(body, trial_id, attempt=response.attempt, attachments=attachments)
     via = response.via if response.via in _KEPT_ARRIVALS else Via.DERIVED
     if not isinstance(submissions.submit_one(transaction, name, sent, via), submissions.Received):

@@ -57,7 +57,9 @@ def compare(a: Iterable[Keys], b: Iterable[Keys], measure: Measure = AGREEMENT) 
     # A difference from minus the scale's width to plus it is a share from 0 to 1, stretched.
     bounds = share_bounds(Counter((gains[g] + size, 2 * size) for g, size in sizes.items()))
     width = Fraction(span, UNIT)
-    named = {"metric": measure.name, "scale": [measure.worst, measure.best]}
+    named: JsonObject = {"metric": measure.name, "scale": [measure.worst, measure.best]}
+    if measure.is_observed:
+        named["scale_observed"] = {measure.worst, measure.best} != {0, 1}
     return {
         **({} if measure is AGREEMENT else named),
         "difference": rounded(width * gains.total() / sizes.total()) if sizes else None,

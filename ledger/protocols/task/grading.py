@@ -16,10 +16,10 @@ from ...records.runs import Plan
 from ...records.strict_json import Json, JsonObject
 from ...records.suites import GRADED, Case, Definition, Grades, grading_suite_name
 from ..contract import Judge, Keys, Protocol
-from ..shared import intake, prompts
+from ..shared import intake, prompts, summary
 from ..shared.shares import rounded
 from ..shared.suite_values import input_digest
-from . import matching, metrics, summary
+from . import matching, metrics
 
 
 class GradingRecord(TypedDict):

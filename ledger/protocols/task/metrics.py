@@ -8,7 +8,7 @@ import string
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from fractions import Fraction
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 from ...chain.canonical import canonical
 from ...records import limits
@@ -96,6 +96,7 @@ class Metric:
     checks: ClassVar[Mapping[str, _Check]] = {}
     """The check of each key that this kind takes, beside `name`, `kind` and `pass_at`."""
     required: ClassVar[tuple[str, ...]] = ()
+    checked: Literal["recomputed", "recorded"] = "recorded"
 
     def __init__(self, entry: JsonObject, files: Mapping[str, str]) -> None:
         self.entry = entry
@@ -124,6 +125,8 @@ class Metric:
 
 
 class Recomputed(Metric):
+    checked = "recomputed"
+
     def value(self, answer: str, right: list[str]) -> Fraction | bool:
         raise NotImplementedError
 

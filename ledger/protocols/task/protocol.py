@@ -12,10 +12,10 @@ from ...records.runs import Plan
 from ...records.strict_json import Json, JsonObject
 from ...records.suites import MANIFEST, PROMPT, Case, Definition
 from ..contract import CaseCheck, Judge, Keys, Measure, Protocol
-from ..shared import intake, intake_checks, prompts
+from ..shared import intake, intake_checks, prompts, summary
 from ..shared.shares import rounded
 from ..shared.suite_values import input_digest
-from . import grading, metrics, summary
+from . import grading, metrics
 from .metrics import Answered, Recomputed, Recorded
 
 
@@ -140,7 +140,9 @@ class Task(Protocol):
     def judge(self, definition: Definition) -> Judge:
         return _TaskJudge(definition)
 
-    def recorder(self, definition: Definition) -> Callable[[Outcome], Keys]:
+    def recorder(
+        self, definition: Definition, outcomes: Sequence[Outcome]
+    ) -> Callable[[Outcome], Keys]:
         headline = metrics.of(definition.manifest)[0]
 
         def record(outcome: Outcome) -> Keys:

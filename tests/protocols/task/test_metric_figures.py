@@ -7,7 +7,8 @@ from statistics import mean
 import pytest
 from statsmodels.stats.proportion import proportion_confint
 
-from evidence_ledger.protocols.task import metrics, summary
+from evidence_ledger.protocols.shared import summary
+from evidence_ledger.protocols.task import metrics
 from evidence_ledger.records.suites import Case
 from tests.protocols.task.tasks import EXACT, scored, task
 from tests.service.kit import assert_sound, refused

@@ -8,13 +8,30 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
 from math import comb
-from typing import NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 from ...records.findings import Status
 from ...records.reports import MetricFigures, MetricSubtotal
+from ...records.strict_json import JsonObject
 from ...records.suites import Case
-from ..shared.shares import UNIT, in_units, rounded, share_bounds
-from .metrics import Metric, Recomputed
+from .shares import UNIT, in_units, rounded, share_bounds
+
+
+class Metric(Protocol):
+    """What the figures need to know of a metric."""
+
+    name: str
+    entry: JsonObject
+    """Its `kind`, and any `pass_at`."""
+    checked: Literal["recomputed", "recorded"]
+
+    @property
+    def scale(self) -> tuple[float, float]:
+        """The worst value and the best."""
+
+    @property
+    def is_pass_or_fail(self) -> bool:
+        """Whether its only values are 0 and 1."""
 
 
 class Valued(NamedTuple):
@@ -55,7 +72,7 @@ def figures(metric: Metric, trials: Iterable[Valued]) -> MetricFigures:
     """
     worst, best = map(in_units, metric.scale)
     span, direction = abs(best - worst), 1 if best > worst else -1
-    is_binary = isinstance(metric, Recomputed) and metric.is_pass_or_fail
+    is_binary = metric.checked == "recomputed" and metric.is_pass_or_fail
     total = _Sum()
     by_case: defaultdict[str, _Sum] = defaultdict(_Sum)
     by_group: defaultdict[str, _Sum] = defaultdict(_Sum)
@@ -95,7 +112,7 @@ def figures(metric: Metric, trials: Iterable[Valued]) -> MetricFigures:
     tries = Counter((some.planned, some.passed) for some in by_case.values())
     return {
         "kind": metric.entry["kind"],
-        "checked": "recomputed" if isinstance(metric, Recomputed) else "recorded",
+        "checked": metric.checked,
         "scale": list(metric.scale),
         "value": mean(total, total.planned),
         "interval": sorted(map(on_scale, bounds)),
