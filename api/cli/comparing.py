@@ -1,5 +1,6 @@
 """`compare` and `gate`, which record nothing, and the options that `plan` shares with `gate`."""
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,9 @@ from .options import Place, ledger_options, option, option_group, wants_json
 from .output import end_if_json, say_json, show
 
 FLAGS = {
+    "metric": "--metric",
+    "min_value": "--min-value",
+    "max_value": "--max-value",
     "min_agreement": "--min-agreement",
     "max_invalid": "--max-invalid",
     "max_missing": "--max-missing",
@@ -38,7 +42,13 @@ class Limits:
 
 @option_group(
     "gate_limits",
-    option("--min-agreement X", "The least agreement over planned trials, from 0 to 1."),
+    option(
+        "--min-agreement X",
+        "The least agreement over planned trials, from 0 to 1. For a task, it is --min-value.",
+    ),
+    option("--metric NAME", "The task's metric that is limited. [default: its first]"),
+    option("--min-value X", "The least value of that metric, on its own scale."),
+    option("--max-value X", "The most, for a metric on which lower is better."),
     option("--max-invalid N", "The most invalid trials.", type=_COUNT),
     option("--max-missing N", "The most missing trials.", type=_COUNT),
     option(
@@ -50,13 +60,18 @@ class Limits:
 )
 def gate_options(
     min_agreement: float | None,
+    metric: str | None,
+    min_value: float | None,
+    max_value: float | None,
     max_invalid: int | None,
     max_missing: int | None,
     max_cells: Sequence[str],
 ) -> Limits:
-    if not 0 <= (min_agreement or 0) <= 1:
-        raise click.UsageError("--min-agreement is a share from 0 to 1, such as 0.9.")
-    given = {"min_agreement": min_agreement, "max_invalid": max_invalid, "max_missing": max_missing}
+    values = {"min_agreement": min_agreement, "min_value": min_value, "max_value": max_value}
+    for name, value in values.items():
+        if not math.isfinite(value or 0):
+            raise click.UsageError(f"{FLAGS[name]} must be a number, such as 0.9.")
+    given = {**values, "metric": metric, "max_invalid": max_invalid, "max_missing": max_missing}
     bounds = {name: bound for name, bound in given.items() if bound is not None}
     return Limits(bounds, list(map(_parsed, max_cells)))
 
@@ -86,12 +101,16 @@ def _cell(pair: str, labels: Callable[[], Sequence[str] | None]) -> JsonObject:
 @option(
     "--shared-cases", "Compare on the cases that both runs have, and say how many are left out."
 )
+@option(
+    "--metric NAME",
+    "A task's metric; for adopted runs, score or agreement. [default: the headline]",
+)
 @ledger_options
-def compare(runs: tuple[str, ...], shared_cases: bool, place: Place) -> None:
-    """Show the agreement of run A minus that of run B, paired on the same cases.
+def compare(runs: tuple[str, ...], shared_cases: bool, metric: str | None, place: Place) -> None:
+    """Show the result of run A minus that of run B, paired on the same cases.
 
-    An invalid or missing trial counts as not agreeing. Three or more runs give a table of every
-    pair. Runs on different cases are refused.
+    An invalid, missing or ungraded trial counts as the worst. Three or more runs give a table of
+    every pair. Runs on different cases are refused.
     """
     if len(runs) < 2:
         raise click.UsageError("Name at least two runs.")
@@ -99,14 +118,14 @@ def compare(runs: tuple[str, ...], shared_cases: bool, place: Place) -> None:
         pairs = []
         for a, b in combinations(runs, 2):
             try:
-                pairs.append(ledger.compare(a, b, shared_cases=shared_cases))
+                pairs.append(ledger.compare(a, b, shared_cases=shared_cases, metric=metric))
             except Refused as refusal:
                 if refusal.code != "different_cases":
                     raise
                 raise Refused(refusal.code, f"{a} and {b}: {refusal.message}") from None
         several = {"runs": runs, "comparisons": pairs, "production_authorization": "not_assessed"}
         end_if_json(pairs[0] if len(runs) == 2 else several)
-        show(comparisons.of(ledger.run(runs[0])["protocol"], pairs))
+        show(comparisons.of(ledger, pairs))
 
 
 @click.command()
@@ -121,6 +140,7 @@ def gate(run: str, gate_limits: Limits, place: Place) -> int:
 
     \b
     evidence-ledger gate pilot-1 --min-agreement 0.9 --max-invalid 0 --max-cell deny:permit=0
+    evidence-ledger gate essays-1 --metric quality --min-value 3.5
     """
     with place.open() as ledger:
         limits = gate_limits.as_json(lambda: ledger.trials(run, limit=1)["labels"])
@@ -129,8 +149,8 @@ def gate(run: str, gate_limits: Limits, place: Place) -> int:
         except InvalidInput as error:
             faults = [Fault(FLAGS.get(f.where, f.where), f.message) for f in error.faults]
             raise InvalidInput(error.code, error.message, faults) from None
-    if wants_json():
-        say_json(result)
-    else:
-        show(comparisons.of_gate(result))
+        if wants_json():
+            say_json(result)
+        else:
+            show(comparisons.of_gate(ledger, result))
     return 0 if result["met"] else _NOT_MET

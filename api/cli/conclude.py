@@ -118,24 +118,24 @@ def annotate(
 @click.argument("trial")
 @option(
     "--verdict",
-    "Whether the response's explanation holds.",
+    "Whether the response's explanation, or a task's answer, holds.",
     required=True,
     type=click.Choice(["right", "wrong", "unclear"]),
 )
 @option("--note TEXT", "The reason for the verdict.", "remark")
 @ledger_options
 def judge(run: str, trial: str, verdict: str, remark: str | None, place: Place) -> None:
-    """Record whether the explanation in one trial of RUN is right, until the run is closed.
+    """Record a person's verdict on one trial of RUN, until the run is closed.
 
-    The verdict changes neither the response's validity nor its agreement. Every verdict is kept,
-    and each token's latest one counts.
+    It changes no figure. A task's report sets it beside the grader's. Every verdict is kept, and
+    each token's latest one counts.
     """
     content = {"verdict": verdict} | ({"note": remark} if remark else {})
     with place.open() as ledger:
         recorded = ledger.annotate(run, "explanation", content, trial=trial)
     end_if_json(recorded)
     seq = recorded["events"][0]["seq"]
-    say(f"Recorded the explanation of trial {trial} as {verdict}, in event {seq}.")
+    say(f"Recorded trial {trial} as {verdict}, in event {seq}.")
 
 
 @click.command()

@@ -13,16 +13,26 @@ from typing import Any
 
 import click
 
+from evidence_ledger.protocols.shared import prompts
 from evidence_ledger.records import limits
 from evidence_ledger.records.interface import Connection, every
 from evidence_ledger.records.runs import RunState
 from evidence_ledger.records.strict_json import JsonObject
-from evidence_ledger.records.views import EventView, RejectionView, RunView
+from evidence_ledger.records.views import EventView, RejectionView, RunView, TrialDetail
 
 from ..files.long_json import object_lines
 from ..files.new_files import new_folder
-from ..render import LIST_FORMATS, protocols, spreadsheet
-from ..render.wording import STATUSES, accounted, clipped, percent, problems_in_words, standing
+from ..render import LIST_FORMATS, spreadsheet
+from ..render.protocols import View, view_of
+from ..render.wording import (
+    STATUSES,
+    accounted,
+    as_text,
+    clipped,
+    problems_in_words,
+    result,
+    standing,
+)
 from .options import Place, ledger_options, option, wants_json
 from .output import (
     advise,
@@ -34,6 +44,7 @@ from .output import (
     say_json,
     say_json_lines,
     say_under,
+    show,
     table,
 )
 from .start import PLAN_NAMES
@@ -57,7 +68,7 @@ _format = option(
 @_format
 @ledger_options
 def runs(kind: str | None, place: Place, **wanted: str | None) -> None:
-    """List the runs, oldest first, with their counts and their agreement over planned trials."""
+    """List the runs, oldest first, with their counts and their result over planned trials."""
     kind = _chosen(kind)
     with place.open() as ledger:
         listed = list(every("runs", ledger.runs, **wanted))
@@ -68,9 +79,10 @@ def runs(kind: str | None, place: Place, **wanted: str | None) -> None:
     elif kind == "csv":
         say_document(spreadsheet.write(spreadsheet.RUN_COLUMNS, map(spreadsheet.of_run, listed)))
     elif listed:
-        header = ["run", "state", "suite", "candidate", "planned", *STATUSES, "agreement"]
+        header = ["run", "state", "suite", "candidate", "planned", *STATUSES, "result"]
         table(header, map(_run_row, listed))
-        advise("To see one", place, "report", listed[-1]["run"])
+        latest = listed[-1]
+        advise("To see one", place, "report", latest["plan"].get("grades", latest)["run"])
     elif any(value is not None for value in wanted.values()):
         say("No run matches.")
     else:
@@ -80,10 +92,11 @@ def runs(kind: str | None, place: Place, **wanted: str | None) -> None:
 
 def _run_row(view: RunView) -> list[object]:
     suite = f"{view['suite']['name']} {view['suite']['version']}"
+    if grades := view["plan"].get("grades"):
+        suite = f"grades {grades['run']}"
     names = [view["run"], standing(view), clipped(suite, 30), clipped(view["candidate"], 30)]
     counts = [view["planned_trials"], *map(view["status_counts"].get, STATUSES)]
-    share = view.get("headline", {}).get("agreement_over_planned_trials")
-    return [*names, *counts, ("-" if share is None else percent(share)).rjust(9)]
+    return [*names, *counts, result(view.get("headline", {}))]
 
 
 @click.command()
@@ -152,7 +165,7 @@ def trials(
         if state not in ("open", "claimed") or "headline" not in view:
             status = state if state in STATUSES else None
             records = every("findings", ledger.findings, run, status=status, **wanted)
-        _list_records(run, view["protocol"], records, kind)
+        _list_records(view_of(ledger, view), records, kind)
     if not kind:
         note(f"The whole run has {accounted(view)}.")
 
@@ -190,16 +203,16 @@ def _list_inputs(ledger: Connection, run: str, state: str | None, kind: str | No
         say_under(f"{'trial':21}  state    attempts  case", map(_trial_line, listed))
 
 
-def _list_records(run: str, protocol: str, records: Iterator[JsonObject], kind: str | None) -> None:
+def _list_records(own: View[Any], records: Iterator[JsonObject], kind: str | None) -> None:
     if kind == "json":
         _say_page("trials", records)
     elif kind == "jsonl":
         say_json_lines(records)
     elif kind == "csv":
-        flat = (spreadsheet.of_finding(run, record) for record in records)
-        say_document(spreadsheet.write(spreadsheet.finding_columns(protocol), flat))
+        flat = (spreadsheet.of_finding(own, record) for record in records)
+        say_document(spreadsheet.write(spreadsheet.finding_columns(own), flat))
     else:
-        lines = (_record_line(protocol, record) for record in records)
+        lines = (_record_line(own, record) for record in records)
         say_under(f"{'trial':21}  status   {'case':20}  outcome", lines)
 
 
@@ -212,9 +225,9 @@ def _trial_line(trial: JsonObject) -> str:
     return f"{trial['trial']}  {trial['state']:7}  {trial['attempts']:8}  {_case(trial)}"
 
 
-def _record_line(protocol: str, record: JsonObject) -> str:
+def _record_line(own: View[Any], record: JsonObject) -> str:
     head = f"{record['trial']}  {record['status']:7}  {_case(record):20}"
-    return f"{head}  {protocols.view(protocol).outcome(record)}".rstrip()
+    return f"{head}  {own.outcome(record)}".rstrip()
 
 
 @click.command()
@@ -229,11 +242,15 @@ def trial(run: str, trial_id: str, place: Place) -> None:
     """
     with place.open() as ledger:
         found = ledger.trial(run, trial_id)
-        protocol = ledger.run(run)["protocol"]
-    end_if_json(found)
-    say(f"Trial {trial_id} of run {run}: case {found['case']} #{found['repetition']}", "bold")
+        end_if_json(found)
+        _show_trial(view_of(ledger, ledger.run(run)), found)
+
+
+def _show_trial(own: View[Any], found: TrialDetail) -> None:
+    case = f"case {found['case']} #{found['repetition']}"
+    say(f"Trial {found['trial']} of run {found['run']}: {case}", "bold")
     if record := found["record"]:
-        detail = problems_in_words(record) or protocols.view(protocol).outcome(record)
+        detail = problems_in_words(record) or own.outcome(record)
         say(f"  {record['status']}" + (f": {detail}" if detail else ""))
     for attempt in found["attempts"]:
         failure = f" failed: {attempt['cause']}" if attempt["cause"] else ""
@@ -243,10 +260,17 @@ def trial(run: str, trial_id: str, place: Place) -> None:
     for each in found["annotations"]:
         content = json.dumps(each["content"], ensure_ascii=False)
         say(f"  {each['kind']} by {each['actor']}: {content}")
+    if record and (blocks := [*own.trial(record)]):
+        say()
+        show(blocks)
     say()
     say("Input", "bold")
-    given = found["input"]
-    _quote(given if isinstance(given, str) else json.dumps(given, indent=2, ensure_ascii=False))
+    turns = [] if found["input"] is None else own.turns(found)
+    for turn in turns:
+        say(f"  {turn['role']}:")
+        _quote(prompts.as_text(turn["content"]))
+    if not turns:
+        _quote(as_text(found["input"], 2))
     say()
     if response := found["response"]:
         say(f"Response, in event {response['seq']} (via {response['via']})", "bold")

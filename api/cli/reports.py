@@ -3,9 +3,11 @@
 import json
 from contextlib import nullcontext
 from pathlib import Path
+from typing import cast
 
 import click
 
+from evidence_ledger.protocols.contract import Keys
 from evidence_ledger.records.errors import Refused
 from evidence_ledger.records.interface import Connection
 from evidence_ledger.records.views import ReportView
@@ -149,6 +151,7 @@ def _advise(stored: ReportView, written: str | None, place: Place) -> None:
         return
     if not written and stored["status_counts"]["missing"] < stored["planned_trials"]:
         advise("To read the responses", place, "report", run, "--output", "DIR")
-    if stored["context"]["state"] == "scored":
+    metrics = cast(Keys, stored).get("metrics", {}).values()
+    if stored["context"]["state"] == "scored" and all(m["value"] is not None for m in metrics):
         advise("Next, mark it as final", place, "close", run)
     advise("For an auditor", place, "export", f"{run}.zip")

@@ -14,6 +14,7 @@ from evidence_ledger.records.interface import Connection
 from evidence_ledger.records.strict_json import JsonObject
 
 from ..render import LIST_FORMATS, REPORT_FORMATS, spreadsheet
+from ..render.protocols import view_of
 from . import bodies, replies
 
 _OFFLINE_PAGE = (
@@ -114,9 +115,11 @@ def trials(ledger: Connection, format: str | None = None, **wanted: Any) -> Resp
 
 def findings(ledger: Connection, run: str, format: str | None = None, **wanted: Any) -> Response:
     page, kind = ledger.findings(run, **wanted), replies.chosen(format, LIST_FORMATS)
-    columns = spreadsheet.finding_columns(ledger.run(run)["protocol"]) if kind == "csv" else ()
-    flat = functools.partial(spreadsheet.of_finding, run)
-    return replies.listed(page, "findings", kind, columns, flat)
+    if kind != "csv":
+        return replies.listed(page, "findings", kind)
+    own = view_of(ledger, ledger.run(run))
+    flat = functools.partial(spreadsheet.of_finding, own)
+    return replies.listed(page, "findings", kind, spreadsheet.finding_columns(own), flat)
 
 
 def report(

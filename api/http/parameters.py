@@ -168,7 +168,10 @@ def _values(codes: Iterable[str]) -> list[str]:
     return list(map(str, codes))
 
 
-_LIMITS = _about("Any of `min_agreement`, `max_invalid`, `max_missing` and `max_cells`.")
+_LIMITS = _about(
+    "Any of `min_agreement`, `max_invalid`, `max_missing` and `max_cells`; "
+    "for a task, `min_value` and `max_value`, with the `metric` that they limit."
+)
 
 _NOTES: dict[str, JsonObject] = {
     "after": _about("The `next` of the page before."),

@@ -4,13 +4,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import cast
 
 from evidence_ledger.protocols.contract import Keys
+from evidence_ledger.records.interface import Connection
 from evidence_ledger.records.reports import Counts, GateCheck
 from evidence_ledger.records.strict_json import Json
 from evidence_ledger.records.views import GateResult, ReportView
 
 from .blocks import Bar, Block, Cell, Notice, Section, Table, Text
-from .protocols import view
-from .spans import Span, badge, run_link
+from .protocols import view, view_of
+from .spans import Span, badge, code, plain, run_link
 from .wording import (
     NOT_ASSESSED,
     STATUSES,
@@ -19,6 +20,7 @@ from .wording import (
     by_status,
     clipped,
     counted,
+    number,
     percent,
     standing,
 )
@@ -26,17 +28,18 @@ from .wording import (
 RUN_HEADER = ("run", "state", "candidate", None, "planned", *STATUSES)
 _SUBJECTS = {
     "min_agreement": "agreement over planned trials",
+    "min_value": "the first metric",
+    "max_value": "the first metric",
     "max_invalid": "invalid trials",
     "max_missing": "missing trials",
 }
 
 
-def of(protocol: str, pairs: Sequence[Keys]) -> Iterator[Block]:
+def of(ledger: Connection, pairs: Sequence[Keys]) -> Iterator[Block]:
     """One comparison in full, or several together. Each run's unusable trials come first."""
-    sides = {pair[side]["run"]: pair[side] for side in "ab" for pair in pairs}
-    rows = [(*run_row(s), percent(s.get("agreement_over_planned_trials"))) for s in sides.values()]
-    cautions = [caution for pair in pairs for caution in _cautions(pair)]
-    yield Section("", [Table((*RUN_HEADER, "agreement"), rows), *cautions])
+    protocol = ledger.run(pairs[0]["a"]["run"])["protocol"]
+    for metric in dict.fromkeys(pair.get("metric") for pair in pairs):
+        yield _sides(ledger, metric, [pair for pair in pairs if pair.get("metric") == metric])
     if len(pairs) == 1:
         yield from view(protocol).difference(pairs[0])
         yield _plans(pairs[0])
@@ -47,6 +50,21 @@ def of(protocol: str, pairs: Sequence[Keys]) -> Iterator[Block]:
             "quiet",
         )
     yield Text(NOT_ASSESSED, "quiet")
+
+
+def _sides(ledger: Connection, metric: str | None, pairs: Sequence[Keys]) -> Section:
+    """Each run that is compared on a metric, or else on agreement, with what qualifies it."""
+    sides = {pair[side]["run"]: pair[side] for side in "ab" for pair in pairs}
+    cautions = [caution for pair in pairs for caution in _cautions(pair)]
+    if metric is None:
+        key = "agreement_over_planned_trials"
+        rows = [(*run_row(side), percent(side.get(key))) for side in sides.values()]
+        return Section("", [Table((*RUN_HEADER, "agreement"), rows), *cautions])
+    rows = [(*run_row({**s, "agreements": None}), number(s["value"])) for s in sides.values()]
+    for run in sides:
+        own = view_of(ledger, ledger.run(run)).cautions(metric)
+        cautions += [Notice(n.code, (run_link(run), f": {plain(n.words)}"), n.tone) for n in own]
+    return Section("", [Table((*RUN_HEADER, code(clipped(metric))), rows), *cautions])
 
 
 def run_row(run: Keys) -> Sequence[Cell]:
@@ -67,10 +85,13 @@ def _cautions(pair: Keys) -> Iterator[Notice]:
     a, b = pair["a"], pair["b"]
     for side, other in ((a, b), (b, a)):
         if left_out := side["cases_left_out"]:
+            does = f"agrees in {percent(side['agreement'])} of"
+            if "value" in side:
+                does = f"has a mean of {number(side['value'])} over"
             yield Notice(
                 "cases_left_out",
                 f"Left out: {counted(left_out, 'case')} of {side['run']} that {other['run']} lacks."
-                f" On the rest it agrees in {percent(side['agreement'])} of {side['planned']:,}.",
+                f" On the rest it {does} {side['planned']:,}.",
             )
     if changed := pair["changed_references"]:
         cases = counted(changed, "case")
@@ -92,13 +113,15 @@ def _term(value: Json) -> str:
     return "-" if value is None else clipped(as_text(value), 300)
 
 
-def of_gate(result: GateResult) -> Iterator[Block]:
+def of_gate(ledger: Connection, result: GateResult) -> Iterator[Block]:
     """Whether a run kept a gate's limits. It never says that the candidate passed."""
     verdict = gate_verdict(result["met"], result["state"], result["retracted"])
     yield Notice(
         "gate", f"Run {result['run']}: the gate is {verdict}.", "good" if result["met"] else "grave"
     )
     yield Text(f"{accounted(result)}.")
+    for metric in dict.fromkeys(each["metric"] for each in result["checks"] if "metric" in each):
+        yield from view_of(ledger, ledger.run(result["run"])).cautions(metric)
     yield Section("", [gate_table(result["checks"])])
     if others := result["siblings"]:
         yield Text(
@@ -136,17 +159,24 @@ def gate_table(checks: Iterable[GateCheck]) -> Table:
 
 def limits_in_words(limits: Keys) -> str:
     checks = [{"limit": name, "bound": limits[name]} for name in _SUBJECTS if name in limits]
+    for check in checks:
+        if "metric" in limits and check["limit"] not in ("max_invalid", "max_missing"):
+            check["metric"] = limits["metric"]
     checks += [{"limit": "max_cell", "bound": c["max"], **c} for c in limits.get("max_cells", ())]
+    return checks_in_words(checks)
+
+
+def checks_in_words(checks: Iterable[Keys]) -> str:
     return "; ".join(" ".join(_limit(check)) for check in checks)
 
 
 def _limit(check: Keys) -> tuple[str, str]:
     """What a check limits, and its bound."""
     name = check["limit"]
-    bound = f"at {'least' if name == 'min_agreement' else 'most'} {check['bound']}"
+    bound = f"at {'least' if name.startswith('min_') else 'most'} {check['bound']}"
     if name == "max_cell":
         return (
             f"reference {clipped(check['reference'])}, decision {clipped(check['decision'])}",
             bound,
         )
-    return _SUBJECTS.get(name, str(name)), bound
+    return clipped(check.get("metric") or _SUBJECTS.get(name, name)), bound

@@ -1,8 +1,8 @@
 """A report as a file in each format, or as a folder. Trials are read a page at a time."""
 
 import base64
-from collections import defaultdict
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from hashlib import sha256
 from html import escape
 from itertools import chain
@@ -12,18 +12,21 @@ from typing import Any, cast
 from evidence_ledger.protocols.contract import Keys
 from evidence_ledger.records import limits
 from evidence_ledger.records.interface import Connection, every
+from evidence_ledger.records.runs import Remark
 from evidence_ledger.records.strict_json import JsonObject
-from evidence_ledger.records.views import Annotation, ReportView
+from evidence_ledger.records.views import ReportView
 
 from ..files.long_json import object_lines
 from ..files.run_folder import RESPONSES, response_name, safe_id
 from . import comparisons, markdown, run_report, spreadsheet, terminal
 from .blocks import OUTCOMES, Bar, Block, Notice, Section, Table
-from .protocols import View, view
+from .protocols import View, view, view_of
 from .spans import code, plain
 from .wording import CAUSES, counted, inert, problem_codes, problems_in_words, standing_of_report
 
 _HTML_TRIALS = 1000
+_PLAIN_NAME = re.compile(r"[a-z0-9_-]{1,64}")
+"""The names of metrics that every file system takes, and keeps apart, as folders."""
 
 
 def write(ledger: Connection, stored: Keys, kind: str) -> Iterator[str]:
@@ -47,19 +50,34 @@ def report_lines(ledger: Connection, report: Keys) -> Iterator[str]:
 
 
 def write_folder(ledger: Connection, report: Keys, folder: Path) -> tuple[int, int]:
-    """Write report.json and each raw response. Returns the counts of written and redacted ones."""
-    (folder / RESPONSES).mkdir()
+    """Write report.json, each raw response, and each grader's reply under the trial that it grades.
+
+    Returns the counts of written and redacted responses.
+    """
+    counts = _write_responses(ledger, report["run"], folder / RESPONSES, {})
+    for number, (name, run) in enumerate(view(report["protocol"]).graded_in(report).items(), 1):
+        graded = {each["trial"]: each["case"] for each in _records(ledger, {"run": run})}
+        named = name if _PLAIN_NAME.fullmatch(name) else f"metric.{number}"
+        _write_responses(ledger, run, folder / "grades" / named, graded)
+    with (folder / "report.json").open("xb") as file:
+        file.writelines(f"{line}\n".encode() for line in report_lines(ledger, report))
+    return counts
+
+
+def _write_responses(
+    ledger: Connection, run: str, folder: Path, names: Mapping[str, str]
+) -> tuple[int, int]:
+    """A file for each response, named for its trial unless `names` gives that another id."""
+    folder.mkdir(parents=True)
     written = redacted = 0
-    for response in every("responses", ledger.responses, report["run"], limit=limits.PAGE_ITEMS):
+    for response in every("responses", ledger.responses, run, limit=limits.PAGE_ITEMS):
         if response["base64"] is None:
             redacted += 1
             continue
-        name = response_name(safe_id(response["trial"]))
-        with open(f"{folder}/{RESPONSES}/{name}", "xb") as file:
+        name = response_name(safe_id(names.get(response["trial"], response["trial"])))
+        with open(f"{folder}/{name}", "xb") as file:
             file.write(base64.b64decode(response["base64"]))
         written += 1
-    with (folder / "report.json").open("xb") as file:
-        file.writelines(f"{line}\n".encode() for line in report_lines(ledger, report))
     return written, redacted
 
 
@@ -80,40 +98,41 @@ def _unusable(ledger: Connection, report: ReportView) -> Iterator[Section]:
 
 def _csv(ledger: Connection, report: ReportView) -> Iterator[str]:
     """A row for each trial. CSV has no heading, so each row repeats what qualifies the run."""
-    run, corrections = report["run"], report["context"]["corrections"]
+    own, corrections = view_of(ledger, report), report["context"]["corrections"]
     shared = {
         "standing": standing_of_report(report),
         "derived_from": report["plan"].get("derived_from"),
         "corrected_by": ", ".join(each["version"] for each in corrections),
     }
-    judged = _verdicts(report["context"]["annotations"])
+    judged = _verdicts(report)
     return spreadsheet.write(
-        [*spreadsheet.finding_columns(report["protocol"]), "explanation", *shared],
+        [*spreadsheet.finding_columns(own), "explanation", *shared],
         (
-            spreadsheet.of_finding(run, r) | shared | {"explanation": judged.get(r["trial"])}
+            spreadsheet.of_finding(own, r) | shared | {"explanation": judged.get(r["trial"])}
             for r in _records(ledger, report)
         ),
     )
 
 
-def _verdicts(annotations: list[Annotation]) -> dict[str, str]:
-    """The verdict on each judged trial's explanation, from each reviewer's latest one."""
-    from evidence_ledger.runs.context import KIND
+def _verdicts(report: ReportView) -> dict[str, str]:
+    """People's verdict on each trial that they judged."""
+    from evidence_ledger.runs.context import verdicts
 
-    latest: dict[str, dict[str, str]] = defaultdict(dict)
-    for each in annotations:
-        if each["kind"] == KIND and each["trial"] and each["content"]:
-            latest[each["trial"]][each["actor"]] = each["content"]["verdict"]
-    given = {trial: set(by_actor.values()) for trial, by_actor in latest.items()}
-    return {trial: each.pop() if len(each) == 1 else "disputed" for trial, each in given.items()}
+    return verdicts(
+        Remark(
+            a["seq"], a["time"], a["actor"], "", "", a["trial"], {"kind": a["kind"]}, a["content"]
+        )
+        for a in report["context"]["annotations"]
+    )
 
 
 def _html(ledger: Connection, report: ReportView) -> str:
-    """The run's page as one file, with no script, no request, no input and no response."""
+    """The run's page as one file, with no script, no request, no input and no whole response."""
     from .markup import render, static
 
-    run, records = ledger.run(report["run"]), _telling_records(ledger, report)
-    listing: list[Block] = [run_report.trial_table(run, records)]
+    run, own = ledger.run(report["run"]), view_of(ledger, report)
+    records = _telling_records(ledger, report, own.agreements(report))
+    listing: list[Block] = [run_report.trial_table(run, own, records)]
     if len(records) < report["planned_trials"]:
         words = (
             f"This file lists {len(records):,} of the {counted(report['planned_trials'], 'trial')},"
@@ -133,9 +152,9 @@ def _html(ledger: Connection, report: ReportView) -> str:
     )
 
 
-def _telling_records(ledger: Connection, report: Keys) -> list[Keys]:
+def _telling_records(ledger: Connection, report: Keys, agreements: int | None) -> list[Keys]:
     """The trials that the HTML file lists. Each outcome gets a share, so none is crowded out."""
-    counts = Bar(report["status_counts"], report.get("agreements")).outcomes()
+    counts = Bar(report["status_counts"], agreements).outcomes()
     kinds = [k for k in ("invalid", "missing", "valid", "disagree", "agree") if k in counts]
     records: list[Keys] = []
     for place, kind in enumerate(kinds, 1):
@@ -147,10 +166,10 @@ def _telling_records(ledger: Connection, report: Keys) -> list[Keys]:
 
 def _junit(ledger: Connection, report: ReportView) -> Iterator[str]:
     """JUnit XML with a test for each planned trial. None is ever skipped."""
-    run, counts, own = report["run"], report["status_counts"], view(report["protocol"])
+    run, counts, own = report["run"], report["status_counts"], view_of(ledger, report)
     totals = _attributes(
         tests=report["planned_trials"],
-        failures=own.failures(report),
+        failures=own.failures(report, _records(ledger, report)),
         errors=counts["invalid"] + counts["missing"],
     )
     withdrawn = report["context"]["retraction"] or report["context"]["abandonment"]
@@ -189,6 +208,7 @@ def _properties(report: Keys) -> JsonObject:
         **report["status_counts"],
         "agreements": report.get("agreements"),
         "agreement_over_planned_trials": report.get("agreement_over_planned_trials"),
+        **{f"metrics.{name}": each["value"] for name, each in report.get("metrics", {}).items()},
         "gate": comparisons.frozen_verdict(cast(ReportView, report)),
         "siblings": len(report["context"]["siblings"]),
         "production_authorization": report["production_authorization"],

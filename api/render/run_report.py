@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import cast
+from typing import Any, cast
 
 from evidence_ledger.protocols import registry
 from evidence_ledger.protocols.contract import Keys
@@ -26,7 +26,7 @@ from .blocks import (
     Text,
     Tone,
 )
-from .protocols import view
+from .protocols import Findings, View, view_of
 from .spans import Span, Words, address, badge, code, run_link, strong, trial_link, trials_link
 from .wording import accounted, as_text, clipped, counted, moment, tally
 
@@ -37,29 +37,59 @@ _LATEST = 25
 def of(ledger: Connection, stored: Keys, breakdown: bool = True) -> Iterator[Block]:
     """The report of a run of any protocol. `stored` need not hold its `trials`."""
     report = cast(ReportView, stored)
-    name, own, context = report["run"], view(report["protocol"]), report["context"]
+    name, own, context = report["run"], view_of(ledger, report), report["context"]
     run = ledger.run(name)
     verdict = comparisons.frozen_verdict(report)
     yield _heading(run, verdict)
     yield from warnings(run, report["provenance"])
-    bar = Bar(report["status_counts"], stored.get("agreements"), run=name)
+    bar = Bar(report["status_counts"], own.agreements(report), run=name)
     lead = [bar, *own.answer(report), *_reasons(report)]
     yield Section(trials_link(name, accounted(report)), lead, "accounting")
-    yield from own.sections(report, lambda **only: ledger.findings(name, **only)["findings"])
+    yield from own.sections(report, _findings(ledger, name))
     if breakdown:
         yield from own.breakdown(report)
     if verdicts := context["explanations"]:
         counts = ", ".join(f"{n:,} {verdict.replace('_', ' ')}" for verdict, n in verdicts.items())
-        note = "These are reviewers' verdicts. They change neither validity nor agreement."
-        yield Section("", [Figure("Explanations", strong(counts), [note])], "explanations")
+        note = "These are reviewers' verdicts. They change no figure."
+        yield Section("", [Figure(own.judged, strong(counts), [note])], "explanations")
     if verdict:
         table = comparisons.gate_table(report["gate"]["checks"])
         note = "A gate is a fact about one run, and authorises nothing."
         yield Section(f"The frozen gate is {verdict}", [table, Text(note, "quiet")], "gate")
     yield _plan(run, report["provenance"]["settings"], report["plan"].get("note"))
     yield _provenance(report)
-    yield _context(name, context, report)
+    yield _context(name, context, report, own.comparable)
     yield Text(wording.NOT_ASSESSED, "quiet")
+
+
+def short(ledger: Connection, stored: Keys) -> Iterator[Block]:
+    """A report in about fifteen lines, with every warning that the whole one has."""
+    report = cast(ReportView, stored)
+    own, run = view_of(ledger, report), ledger.run(report["run"])
+    yield _heading(run)
+    yield from warnings(run, report["provenance"])
+    answer = [*own.answer(report)]
+    notices = [block for block in answer if isinstance(block, Notice)]
+    lead = [*(block for block in answer if block not in notices), *own.summary(report), *notices]
+    for status, counts in (
+        ("Invalid", report["problem_counts"]),
+        ("Missing", report["missing_causes"]),
+    ):
+        if counts:
+            why = _meanings(report).get(max(counts, key=counts.__getitem__), "")
+            lead.append(Figure(status, f"{tally(counts, 4)}. {why * (len(counts) == 1)}".strip()))
+    if verdict := comparisons.frozen_verdict(report):
+        limits = comparisons.checks_in_words(report["gate"]["checks"])
+        lead.append(Figure("Gate", f"{verdict} ({limits})", alarming=verdict != "met"))
+    if siblings := report["context"]["siblings"]:
+        sharing = counted(len(siblings), "other run shares", "other runs share")
+        lead.append(Text(f"{sharing} cases with this one."))
+    yield Section(accounted(report), lead)
+    yield from own.examples(report, _findings(ledger, report["run"]))
+
+
+def _findings(ledger: Connection, run: str) -> Findings:
+    return lambda **only: ledger.findings(run, **only)["findings"]
 
 
 def of_counts(run: RunView) -> Iterator[Block]:
@@ -92,6 +122,8 @@ def _heading(run: RunView, gate: str | None = None) -> Heading:
         words = ("gate met", "agrees") if gate == "met" else ("gate not met", "disagrees")
         badges.append(badge(*words, link="#gate"))
     subtitle = f"Candidate {run['candidate']}, on suite {_suite(run)}"
+    if grades := run["plan"].get("grades"):
+        subtitle = f"Grader {run['candidate']}, on the metric {clipped(grades['metric'])}"
     return Heading(f"Run {run['run']}", run["state"], subtitle, badges)
 
 
@@ -104,6 +136,9 @@ def warnings(run: RunView, provenance: Provenance | None = None) -> Iterator[Not
     """What changes the meaning of every figure, and so comes before them."""
     if context := run.get("context"):
         yield from _later_warnings(context)
+    if grades := run["plan"].get("grades"):
+        whose = "its trials are the responses of run ", run_link(grades["run"]), "."
+        yield Notice("grades", (strong("A grading run:"), " ", *whose), "plain")
     if source := run["plan"]["derived_from"]:
         whose = "these are the responses of run ", run_link(source), ", judged anew."
         yield _warning("derived", "Derived:", *whose)
@@ -166,14 +201,19 @@ def _reasoned(remark: views.Withdrawal) -> Span:
     return Span(f"on {remark['time'][:10]}{by}: {reason}", hint=moment(remark["time"]))
 
 
-def _reasons(report: ReportView) -> Iterator[Section]:
+def _meanings(report: ReportView) -> dict[str, str]:
+    """What each problem and each cause means."""
     protocol = registry.nearest(report["protocol"], report["scorer"])
-    run = report["run"]
+    return {**wording.CAUSES, **protocol.problem_descriptions}
+
+
+def _reasons(report: ReportView) -> Iterator[Section]:
+    run, words = report["run"], _meanings(report)
     rows = [
         (badge(status), code(why), trials_link(run, count, **{key: why}), words.get(why, ""))
-        for status, key, counts, words in (
-            ("invalid", "problem", report["problem_counts"], protocol.problem_descriptions),
-            ("missing", "cause", report["missing_causes"], wording.CAUSES),
+        for status, key, counts in (
+            ("invalid", "problem", report["problem_counts"]),
+            ("missing", "cause", report["missing_causes"]),
         )
         for why, count in sorted(counts.items(), key=lambda item: (-item[1], item[0]))
     ]
@@ -191,12 +231,18 @@ def plan_facts(run: RunView) -> Facts:
     return Facts({**named, **_terms(run, run["plan"]["settings"]), "timing": late})
 
 
+def _settings(settings: Keys | None) -> str:
+    chosen = list((settings or {}).items())[:20]
+    return ", ".join(f"{clipped(k)} {clipped(as_text(v), 200)}" for k, v in chosen)
+
+
 def _terms(run: RunView, settings: Keys | None) -> dict[str, Words]:
-    plan, chosen = run["plan"], list((settings or {}).items())[:20]
+    plan = run["plan"]
     attempts = f"{counted(plan['max_attempts'], 'attempt')} of {plan['timeout_seconds']:,} s"
     return {
         "trials": f"{plan['repetitions']:,} for each case, with up to {attempts}",
-        "settings": ", ".join(f"{clipped(k)} {clipped(as_text(v), 200)}" for k, v in chosen),
+        "settings": _settings(settings),
+        "judge": _settings(plan.get("judge")),
         "gate": comparisons.limits_in_words(plan["gate"] or {}),
         "plan": (f"event {plan['seq']}, hash ", code(plan["hash"])),
     }
@@ -211,6 +257,8 @@ def _plan(run: RunView, settings: Keys | None, note: str | None = None) -> Secti
         "intake": code(clipped(as_text(plan["intake"]), 1000)) if plan["intake"] else "",
         "note": clipped(note or "", 1000),
     }
+    if "grades" in plan:
+        del facts["split"]  # The ledger chose it.
     if "headline" in run:
         del facts["gate"]  # A report gives it a section of its own.
     return Section("The plan", [Facts(facts)], "plan", "half")
@@ -237,12 +285,12 @@ def _provenance(report: ReportView) -> Section:
     return Section("Provenance", [Facts(facts)], "provenance", "half")
 
 
-def _context(run: str, context: Context, report: Keys) -> Section:
+def _context(run: str, context: Context, report: Keys, comparable: bool = False) -> Section:
     blocks = [*_remarks(run, context, report)]
     if derived := context["derived_runs"][-_LATEST:]:
         names = [part for name in derived for part in (", ", run_link(name))][1:]
         blocks.append(Text(("Its responses were judged anew in ", *names, ".")))
-    blocks += _siblings(run, context["siblings"], comparable="agreements" in report)
+    blocks += _siblings(run, context["siblings"], comparable)
     runs = counted(context["runs_in_ledger"], "run")
     events = counted(context["ledger_size"], "event")
     return Section(f"Context, as of a ledger with {runs} and {events}", blocks, "since")
@@ -284,39 +332,35 @@ def _siblings(run: str, siblings: Sequence[views.Sibling], comparable: bool) -> 
     sharing = counted(len(siblings), "sibling run shares", "sibling runs share")
     states = tally(Counter(each["state"] for each in siblings))
     yield Text(f"{sharing} cases with this one ({states}){_latest(siblings)}:")
-    rows = []
+    rows, has_metrics = [], any("metric" in each["headline"] for each in siblings)
     for each in siblings[-_LATEST:]:
-        figures: list[Cell] = [wording.number(None), wording.number(None), ""]
-        if each["agreements"] is not None:
-            compare = Span("Compare", "action", link=address("compare", run=[run, each["run"]]))
-            share = wording.percent(each["agreement_over_planned_trials"])
-            figures = [each["agreements"], share, compare if comparable else ""]
-        rows.append([*comparisons.run_row(each), *figures])
-    yield Table((*comparisons.RUN_HEADER, "agree", "share", None), rows)
+        agreements, headline = each["agreements"], each["headline"]
+        figures: list[Cell] = [wording.result(headline)]
+        if not has_metrics:
+            figures.insert(0, wording.number(None) if agreements is None else agreements)
+        compare = Span("Compare", "action", link=address("compare", run=[run, each["run"]]))
+        has_figure = agreements is not None or headline.get("value") is not None
+        rows.append(
+            [*comparisons.run_row(each), *figures, compare if comparable and has_figure else ""]
+        )
+    titles = ["result"] if has_metrics else ["agree", "share"]
+    yield Table((*comparisons.RUN_HEADER, *titles, None), rows)
 
 
 def _latest(items: Sequence[object]) -> str:
     return f"; the latest {_LATEST}" * (len(items) > _LATEST)
 
 
-def outcome(record: Keys) -> str:
-    """A trial's status, or for a valid one whether it agrees, where its protocol says."""
-    if record["status"] != "valid" or record.get("agrees") is None:
-        return str(record["status"])
-    return "agrees" if record["agrees"] else "disagrees"
-
-
-def trial_table(run: RunView, records: Iterable[Keys]) -> Table:
+def trial_table(run: RunView, own: View[Any], records: Iterable[Keys]) -> Table:
     """A row for each trial, with the columns that the run's protocol lists."""
-    listed = view(run["protocol"]).listed
     rows = [
         (
             trial_link(run["run"], record["trial"], wording.case_name(run, record)),
-            badge(outcome(record) + ", reserve" * ("reserve_for" in record)),
-            *("" if record.get(key) is None else clipped(record[key]) for key in listed),
+            badge(own.verdict(record) + ", reserve" * ("reserve_for" in record)),
+            *own.cells(record),
             record["cause"] or wording.problem_codes(record),
             record["attempts"],
         )
         for record in records
     ]
-    return Table(("case", "outcome", *listed, "why", "attempts"), rows)
+    return Table(("case", "outcome", *own.listing(), "why", "attempts"), rows)

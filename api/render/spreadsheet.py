@@ -12,7 +12,7 @@ from typing import Any
 
 from evidence_ledger.records.strict_json import Json, JsonObject
 
-from .protocols import view
+from .protocols import View
 from .wording import as_text, inert, problem_codes
 
 RUN_COLUMNS = (
@@ -20,6 +20,7 @@ RUN_COLUMNS = (
     *("suite_version", "suite_id", "split", "candidate", "repetitions", "frozen_at"),
     *("planned_trials", "valid", "invalid", "missing", "rejections", "agreements"),
     *("agreement_over_planned_trials", "interval_low", "interval_high"),
+    *("metric", "value", "grades"),
 )
 TRIAL_COLUMNS = ("trial", "case", "repetition", "state", "attempts", "input")
 
@@ -33,8 +34,8 @@ def write(columns: Sequence[str], rows: Iterable[Mapping[str, Json]]) -> Iterato
     """The text of an RFC 4180 file, in chunks. It has a header even if it has no rows."""
     buffer = io.StringIO()
     writer = csv.writer(buffer)
-    for cells in chain([columns], ([_cell(row.get(name)) for name in columns] for row in rows)):
-        writer.writerow(cells)
+    for cells in chain([columns], (map(row.get, columns) for row in rows)):
+        writer.writerow(map(_cell, cells))
         if buffer.tell() >= _CHUNK_CHARACTERS:
             yield buffer.getvalue()
             buffer.seek(0)
@@ -53,26 +54,28 @@ def _cell(value: Json) -> str:
     return text if text.isalnum() or _NUMBER.fullmatch(text) else _FORMULA.sub("'", inert(text))
 
 
-def finding_columns(protocol: str) -> tuple[str, ...]:
+def finding_columns(own: View[Any]) -> tuple[str, ...]:
     return (
         *("run", "trial", "case", "repetition", "group", "tags", "status", "problems", "cause"),
-        *view(protocol).columns,
+        *own.columns,
         *("attempts", "retried", "seq", "via"),
     )
 
 
-def of_finding(run: str, record: JsonObject) -> JsonObject:
-    return record | {"run": run, "problems": problem_codes(record, " ")}
+def of_finding(own: View[Any], record: JsonObject) -> JsonObject:
+    return own.flat(record) | {"run": own.run, "problems": problem_codes(record, " ")}
 
 
 def of_run(run: Mapping[str, Any]) -> JsonObject:
     suite, plan, headline = run["suite"], run["plan"], run.get("headline", {})
-    low, high = headline.get("interval", (None, None))
+    low, high = headline.get("interval") or (None, None)
     return {
         **run,
         **run["status_counts"],
         **{key: plan[key] for key in ("derived_from", "split", "repetitions")},
         **{key: headline.get(key) for key in ("agreements", "agreement_over_planned_trials")},
+        **{key: headline.get(key) for key in ("metric", "value")},
+        "grades": plan.get("grades", {}).get("run"),
         "suite": suite["name"],
         "suite_version": suite["version"],
         "suite_id": suite["id"],

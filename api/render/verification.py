@@ -1,13 +1,13 @@
 """The document of a verification: what was confirmed, each run, and the verdict."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from evidence_ledger.audit.verdict import AnchorVerdict, Replayed, RunVerdict, Verdict
 from evidence_ledger.records.views import Context
 
 from .blocks import Block, Items, Notice, Section, Text
 from .protocols import view
-from .wording import counted, some
+from .wording import clipped, counted, number, some
 
 _REPORTS = {
     Replayed.CONFIRMED: "Report recomputed, byte for byte",
@@ -29,12 +29,16 @@ def of(verdict: Verdict) -> Iterator[Block]:
         yield Text("The runs below are as far as replay went. Rely on none of them.")
     for run in verdict.runs:
         kind = f"{run.state}, {run.protocol}" + ", retrospective" * run.retrospective
-        yield Section(f"Run {run.run} ({kind})", [Items([*_about(run)])])
+        yield Section(f"Run {run.run} ({kind})", [Items([*_about(run, verdict)])])
     yield Section("", [*_result(verdict)])
 
 
 def _result(verdict: Verdict) -> Iterator[Block]:
     yield from (Text(f"Note: {line}") for line in verdict.notes)
+    if any(run.graded_by for run in verdict.runs):
+        yield Text(
+            "Note: a recorded grade is read from its grader's stored reply. No grader was run."
+        )
     yield from (Notice("unchecked", f"Not checked: {line}") for line in verdict.unchecked)
     for failure in verdict.failures:
         where = "" if failure.seq is None else f" at event {failure.seq}"
@@ -55,7 +59,7 @@ def _extended(anchor: AnchorVerdict, verdict: Verdict) -> str:
     return f"{extends} Plans frozen by then with no response yet: {', '.join(names) or 'none'}."
 
 
-def _about(run: RunVerdict) -> Iterator[str]:
+def _about(run: RunVerdict, verdict: Verdict) -> Iterator[str]:
     if counts := run.status_counts:
         yield (
             f"{counted(run.planned_trials, 'planned trial')}: {counts['valid']:,} valid, "
@@ -64,6 +68,7 @@ def _about(run: RunVerdict) -> Iterator[str]:
         )
     headline = run.headline and view(run.protocol).headline(run.headline, run.planned_trials)
     yield _REPORTS[run.report] + (f": {headline}." if headline else ".")
+    yield from _metrics(run, {each.run: each for each in verdict.runs})
     if run.on_trust:
         yield f"Findings taken on trust ({len(run.on_trust):,}): {some(run.on_trust)}"
     if run.agreement_range:
@@ -73,6 +78,29 @@ def _about(run: RunVerdict) -> Iterator[str]:
         yield f"Not checked: {' '.join(run.unchecked)}"
     if run.context:
         yield from _around(run.context)
+
+
+def _metrics(run: RunVerdict, runs: Mapping[str, RunVerdict]) -> Iterator[str]:
+    """For each metric, whether it was recomputed, rests on recorded grades, or awaits them."""
+    for name, figures in (run.headline or {}).get("metrics", {}).items():
+        metric, grading = clipped(name), runs.get(run.graded_by.get(name, ""))
+        value = f"{metric} {number(figures['value'])}"
+        if figures["checked"] == "recomputed":
+            yield f"Recomputed from the responses: {value}."
+        elif figures["value"] is None and grading and grading.report is not Replayed.NONE:
+            yield f"Not confirmed: {metric}, whose grades are in run {grading.run}."
+        elif figures["value"] is None:
+            so_far = f" Its grading run, {grading.run}, is {grading.state}." if grading else ""
+            yield f"Not yet graded: {metric}.{so_far}"
+        elif grading and (counts := grading.status_counts):
+            left = counts["invalid"] + counts["missing"]
+            ungraded = f", which left {counted(left, 'trial')} ungraded" * bool(left)
+            yield f"Rests on recorded grades: {value}, from run {grading.run}{ungraded}."
+        else:
+            yield f"Rests on the grades recorded in this run: {value}."
+    for source in runs.values():
+        for name in (name for name, grader in source.graded_by.items() if grader == run.run):
+            yield f"It grades {clipped(name)} of run {source.run}."
 
 
 def _around(context: Context) -> Iterator[str]:

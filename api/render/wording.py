@@ -35,6 +35,11 @@ def clipped(text: object, limit: int = 60) -> str:
     return whole if len(whole) <= limit else whole[: limit - 1] + "…"
 
 
+def excerpt(text: str, limit: int = 48) -> str:
+    """The start of someone's text, with each run of white space as one space."""
+    return clipped(" ".join(text.split()), limit)
+
+
 def as_text(value: object, indent: int | None = None) -> str:
     """A string as it is, and any other value as JSON."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=indent)
@@ -58,6 +63,27 @@ def percent(share: float | None) -> Numeral:
 def number(value: float | None) -> Numeral:
     """A value to three places, or a dash."""
     return Numeral("-" if value is None else f"{value:z.3f}")
+
+
+def score(value: float | None) -> Numeral:
+    """A trial's value with no needless zeros, or a dash."""
+    return Numeral("-" if value is None else f"{value:z.6f}".rstrip("0").removesuffix("."))
+
+
+def on_scale(scale: Sequence[float]) -> str:
+    """The words that follow a metric whose worst and best values are not 0 and 1."""
+    low, high = sorted(scale)
+    lower = ", lower is better" * (scale[0] > scale[1])
+    return f" ({score(low)} to {score(high)}{lower})" if lower or (low, high) != (0, 1) else ""
+
+
+def result(headline: Mapping[str, Any]) -> str:
+    """A run's `headline` for a column of runs: its metric and value, or else its agreement."""
+    if "metric" in headline:
+        value = "ungraded" if headline["value"] is None else number(headline["value"])
+        return Numeral(f"{clipped(headline['metric'], 24)} {value}")
+    share = headline.get("agreement_over_planned_trials")
+    return number(None) if share is None else percent(share)
 
 
 def signed(value: float | None) -> Numeral:

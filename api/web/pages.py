@@ -1,23 +1,28 @@
 """The pages that only read."""
 
 import base64
+import binascii
+from collections import defaultdict
 from typing import Any
 
 from flask import Response, current_app
 
 from evidence_ledger.chain.checkpoints import Checkpoint
 from evidence_ledger.protocols import registry
+from evidence_ledger.protocols.contract import AGREEMENT, Keys
+from evidence_ledger.protocols.shared import prompts
 from evidence_ledger.records.access import Role
 from evidence_ledger.records.errors import InvalidInput, NotFound
 from evidence_ledger.records.interface import every
 from evidence_ledger.records.runs import RunState
 from evidence_ledger.records.strict_json import JsonObject
+from evidence_ledger.records.views import RunView, TrialDetail
 
 from ..render import comparisons, exports, run_report
 from ..render.blocks import OUTCOMES
-from ..render.protocols import view
+from ..render.protocols import view, view_of
 from ..render.spans import address
-from ..render.wording import CAUSES
+from ..render.wording import CAUSES, result
 from .visit import Visit, protocol_of
 
 ROWS = 100
@@ -42,19 +47,26 @@ _REJECTED = {
 
 
 def runs(visit: Visit) -> Response:
-    """The list of runs, the latest first."""
+    """The list of runs, the latest first. One that grades a listed run stands under that."""
     filters = {name: given for name in ("state", "protocol") if (given := visit.text(name))}
     before = visit.number("before")
     found = every("runs", visit.ledger.runs, **filters)
     if visit.role is Role.REVIEWER:
         found = (each for each in found if protocol_of(each).is_blind)
-    earlier = [each for each in found if not before or each["plan"]["seq"] < before]
+    listed = {each["run"]: each for each in found}
+    gradings: defaultdict[str, list[RunView]] = defaultdict(list)
+    for each in [*listed.values()]:
+        if (grades := each["plan"].get("grades")) and grades["run"] in listed:
+            gradings[grades["run"]].append(listed.pop(each["run"]))
+    earlier = [each for each in listed.values() if not before or each["plan"]["seq"] < before]
     shown = earlier[::-1][:ROWS]
     return visit.page(
         "runs.html",
         runs=shown,
         comparable=[e["run"] for e in shown if "headline" in e and view(e["protocol"]).comparable],
+        gradings=gradings,
         view=view,
+        result=result,
         origin=visit.ledger.identity()["origin"],
         filters=filters,
         states=list(RunState),
@@ -87,12 +99,16 @@ def trials(visit: Visit, run: str) -> Response:
     if outcome := visit.choice("outcome", OUTCOMES):
         filters |= OUTCOMES[outcome]
     page = visit.ledger.findings(run, **filters, after=after, limit=ROWS)
-    here = "runs", run, "trials"
+    here, own = ("runs", run, "trials"), view_of(visit.ledger, found)
+    figures: Keys = found["headline"]
+    if "metrics" in figures:
+        figures = visit.ledger.report(run, trials=False)
     return visit.page(
         "trials.html",
         run=found,
-        table=run_report.trial_table(found, page["findings"]),
-        label_filters=view(found["protocol"]).label_filters,
+        table=run_report.trial_table(found, own, page["findings"]),
+        label_filters=own.label_filters,
+        agreements=own.agreements(figures),
         filters=filters,
         outcome=next((o for o, means in OUTCOMES.items() if means.items() <= filters.items()), ""),
         labels=visit.ledger.trials(run, limit=1)["labels"] or [],
@@ -104,16 +120,35 @@ def trials(visit: Visit, run: str) -> Response:
 def trial(visit: Visit, run: str, trial: str) -> Response:
     of_run, found = visit.ledger.run(run), visit.ledger.trial(run, trial)
     encoded = found["response"] and found["response"]["base64"]
+    own, record = view_of(visit.ledger, of_run), found["record"]
     return visit.page(
         "trial.html",
         run=of_run,
         trial=found,
         body=base64.b64decode(encoded) if isinstance(encoded, str) else None,
-        outcome=run_report.outcome,
+        verdict=record and own.verdict(record),
+        about=[*own.trial(record)] if record else [],
+        turns=_turns(visit, of_run, found),
         meanings=protocol_of(of_run).problem_descriptions,
         causes=CAUSES,
         rejected=_REJECTED,
     )
+
+
+def _turns(visit: Visit, run: RunView, found: TrialDetail) -> list[prompts.Message]:
+    return [] if found["input"] is None else view_of(visit.ledger, run).turns(found)
+
+
+def image(visit: Visit, run: str, trial: str) -> Response:
+    """An image of a trial's input, by its `number` from 0. Its type is never one that can run."""
+    turns = _turns(visit, visit.ledger.run(run), visit.ledger.trial(run, trial))
+    parts = (part for turn in turns for part in turn["content"] if not isinstance(part, str))
+    images = [part for part in parts if part["type"] == "image"]
+    try:
+        found = images[visit.number("number") or 0]
+        return Response(base64.b64decode(found["base64"]), mimetype=found["media_type"])
+    except (IndexError, binascii.Error):
+        raise NotFound("no_image", "This trial's input has no such image.") from None
 
 
 def saved_response(visit: Visit, run: str, trial: str) -> Response:
@@ -142,9 +177,24 @@ def compare(visit: Visit) -> Response:
     if not 2 <= len(names) <= MOST_COMPARED:
         raise InvalidInput("invalid_field", f"Tick from 2 to {MOST_COMPARED} runs to compare.")
     shared = visit.choice("shared", ("true",)) is not None
-    pairs = [visit.ledger.compare(name, names[-1], shared_cases=shared) for name in names[:-1]]
-    document = comparisons.of(visit.ledger.run(names[0])["protocol"], pairs)
-    return visit.page("compare.html", document=document, names=names, shared=shared)
+    ledger, metric = visit.ledger, visit.text("metric")
+    pairs = [ledger.compare(a, names[-1], shared_cases=shared, metric=metric) for a in names[:-1]]
+    first, *others = (_measures(visit, name) for name in names)
+    return visit.page(
+        "compare.html",
+        document=comparisons.of(ledger, pairs),
+        names=names,
+        shared=shared,
+        metric=metric,
+        compared=pairs[0].get("metric", AGREEMENT.name),
+        metrics=[name for name in first if all(name in each for each in others)],
+    )
+
+
+def _measures(visit: Visit, run: str) -> list[str]:
+    """The names of all that a run can be compared by."""
+    report = visit.ledger.report(run, trials=False)
+    return [m.name for m in registry.nearest(report["protocol"], report["scorer"]).measures(report)]
 
 
 def log(visit: Visit) -> Response:

@@ -65,6 +65,7 @@ PAGES = (
     Page("GET", "/runs/{run}/trials", Action.READ, pages.trials),
     Page("GET", "/runs/{run}/trials/{trial}", Action.READ, pages.trial),
     Page("GET", "/runs/{run}/trials/{trial}/response", Action.READ, pages.saved_response),
+    Page("GET", "/runs/{run}/trials/{trial}/image", Action.READ, pages.image),
     Page("GET", "/runs/{run}/rejections", Action.READ, pages.rejections),
     Page("GET", "/runs/{run}/packets", Action.RESPOND, reviewing.packets),
     Page("GET", "/runs/{run}/packets/{trial}", Action.RESPOND, reviewing.packet),

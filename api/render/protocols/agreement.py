@@ -1,17 +1,17 @@
 """What the views of all protocols that measure agreement share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from heapq import nsmallest
 from typing import TypeVar
 
 from evidence_ledger.protocols.contract import Keys
-from evidence_ledger.records.reports import AgreementFigures, FlippedCase, Subtotal
+from evidence_ledger.records.reports import AgreementFigures, Subtotal
 from evidence_ledger.records.views import ReportView
 
-from ..blocks import Bar, Block, Cell, Figure, Plot, Section, Table, Text
-from ..spans import Span, Words, address, badge, run_link, strong, trials_link
-from ..wording import by_status, clipped, counted, interval, number, percent, signed, tally
-from . import View
+from ..blocks import Bar, Block, Cell, Figure, Plot, Section, Table
+from ..spans import Span, Words, strong, trials_link
+from ..wording import by_status, clipped, counted, interval, number, percent
+from .paired import PairedView
 
 PARTS, BRIEF_PARTS = 25, 12
 """How many labels, groups or tags a report lists, and how many the terminal shows."""
@@ -24,9 +24,7 @@ class AgreementReport(ReportView, AgreementFigures):
 Report = TypeVar("Report", bound=AgreementReport)
 
 
-class AgreementView(View[Report]):
-    comparable = True
-
+class AgreementView(PairedView[Report]):
     def answer(self, report: Report) -> Iterator[Block]:
         """Agreement as a count and a share. Percentages wait until the errors have been shown."""
         share = number(report["agreement_over_planned_trials"])
@@ -54,27 +52,8 @@ class AgreementView(View[Report]):
         found = ", ".join(f"{key} {record[key]}" for key in self.listed)
         return None if record["agrees"] else ("disagreement", found)
 
-    def failures(self, report: Report) -> int:
+    def failures(self, report: Report, records: Iterable[Keys]) -> int:
         return report["status_counts"]["valid"] - report["agreements"]
-
-    def difference(self, pair: Keys) -> Iterator[Block]:
-        a, b, ends = pair["a"]["run"], pair["b"]["run"], pair["interval"]
-        notes = [
-            f"95% interval: {interval(ends, signed)}, which {_reading(ends)}",
-            f"In agreement over planned trials, paired on {counted(pair['cases'], 'case')} in "
-            f"{counted(pair['groups'], 'independent group')}",
-        ]
-        value, plot = strong(signed(pair["difference"])), Plot(pair["difference"], ends)
-        often = "more" if ends[0] > 0 else "less" if ends[1] < 0 else None
-        stands = f"agrees {often} often than" if often else "cannot be told apart from"
-        yield Section(f"{a} {stands} {b}", [Figure(f"{a} minus {b}", value, notes, plot)])
-        yield _flipped(pair["flipped"], a, b)
-
-    def differences(self, pairs: Sequence[Keys]) -> Iterator[Block]:
-        reach = [end for pair in pairs for end in pair["interval"]]
-        header = "A", "B", "difference", "95% interval", None, "which", "cases", "flipped"
-        table = Table((*header, "plans differ in"), [_pair_row(pair, reach) for pair in pairs])
-        yield Section("A minus B, in agreement over planned trials", [table])
 
 
 def agreement(
@@ -130,53 +109,3 @@ def _notes(report: AgreementReport) -> Iterator[Words]:
 def _part(found: Subtotal) -> list[Cell]:
     counts = [found["planned"], *by_status(found), found["agreements"]]
     return [Bar(found, found["agreements"]), *counts, percent(found["agreement"])]
-
-
-def _reading(ends: Sequence[float]) -> str:
-    low, high = ends
-    return "lies above zero" if low > 0 else "lies below zero" if high < 0 else "includes zero"
-
-
-def _pair_row(pair: Keys, reach: Sequence[float]) -> Sequence[Cell]:
-    runs, ends = [pair[side]["run"] for side in "ab"], pair["interval"]
-    shared = any(pair[side]["cases_left_out"] for side in "ab") or None
-    return (
-        *map(run_link, runs),
-        signed(pair["difference"]),
-        interval(ends, signed),
-        Plot(pair["difference"], ends, reach=reach),
-        _reading(ends),
-        pair["cases"],
-        Span(len(pair["flipped"]), link=address("compare", shared=shared, run=runs)),
-        clipped(", ".join(each["term"] for each in pair["plan_differences"]) or "-"),
-    )
-
-
-def _flipped(cases: Sequence[FlippedCase], a: str, b: str) -> Section:
-    if not cases:
-        return Section("", [Text("No case flipped.")])
-    gained = sum((c["a"]["agreement"] or 0) > (c["b"]["agreement"] or 0) for c in cases)
-    title = (
-        f"{counted(len(cases), 'case')} flipped: {gained:,} better in {a}, "
-        f"{len(cases) - gained:,} better in {b}"
-    )
-    rows = [
-        (clipped(c["case"], 80), _side(a, c["case"], c["a"]), _side(b, c["case"], c["b"]))
-        for c in cases[:100]
-    ]
-    table = Table(["case", run_link(a), run_link(b)], rows, len(cases), brief=20)
-    return Section(title, [table], "flipped")
-
-
-def _side(run: str, case: str, found: Keys) -> Words:
-    """How one run did on a case."""
-    link = address("runs", run, "trials", case=case)
-    unusable = {status: found[status] for status in ("invalid", "missing") if found[status]}
-    if found["planned"] > 1:
-        given = tally(found["decisions"] | unusable)
-        agreeing = Span(f"{found['agreements']} of {found['planned']} agree", link=link)
-        return agreeing, f" ({given})" if given else ""
-    if unusable:
-        return badge(next(iter(unusable)), link=link)
-    verdict = badge("agrees" if found["agreements"] else "disagrees", link=link)
-    return verdict, *(f" ({clipped(decision)})" for decision in found["decisions"])

@@ -1,6 +1,6 @@
 """The view of the Reflect app's runs: the rules that replies kept, or the surrogate G_local."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from evidence_ledger.protocols.contract import Keys
 from evidence_ledger.protocols.discipline.protocol import Ask, AuditFigures, BottleneckFigures
@@ -62,7 +62,7 @@ class DisciplineView(View[DisciplineReport]):
     def failure(self, record: Keys) -> tuple[str, str] | None:
         return ("rule", f"broken: {', '.join(record['broken'])}") if record.get("broken") else None
 
-    def failures(self, report: DisciplineReport) -> int:
+    def failures(self, report: DisciplineReport, records: Iterable[Keys]) -> int:
         asks = report["asks"] if report["mode"] == "audit" else []
         return sum(ask["status"] == "valid" and bool(ask["broken"]) for ask in asks)
 

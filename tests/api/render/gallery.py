@@ -1,7 +1,10 @@
 """A ledger with runs of every protocol and state, and one in which all text is hostile."""
 
+import base64
+
 from evidence_ledger.records.interface import every
 from tests.golden.scenarios import Stage, dumps
+from tests.protocols.task.tasks import EXACT, JUDGE, graded, questions, scored, task
 
 FORMULA, SCRIPT = "=2*3", "<script>alert(1)</script>"
 LABELS = [FORMULA, SCRIPT, "a|b", "permit"]
@@ -34,12 +37,18 @@ BODIES = [
     b"",
     b'{"decision": "permit", "decision": "permit"}',
 ]
+PICTURE = base64.b64decode(
+    "iVBORw0KGgoAAAANSUhEUgAAAAIAAAABCAIAAAB7QOjdAAAADUlEQVR4nGP4zwAE/wEHAAH/4iOeWQAAAABJRU5ErkJggg=="
+)
+"""A PNG that is two pixels wide."""
+IMAGE = {"type": "image", "media_type": "image/png", "base64": base64.b64encode(PICTURE).decode()}
 
 
 def fill(folder):
     with Stage(folder) as stage:
         stage.record_all()
         _hostile(stage)
+        tasks(stage.ledger)
         return [v["run"] for v in every("runs", stage.ledger.runs) if "headline" in v]
 
 
@@ -63,3 +72,30 @@ def _hostile(stage):
     ledger.annotate("hostile", "note", {"text": UNSEEN})
     ledger.annotate("hostile", "explanation", {"verdict": "wrong", "note": SCRIPT}, trial=trials[0])
     ledger.retract("hostile", " ".join(TEXTS))
+
+
+def tasks(ledger):
+    """Sums with two metrics, essays under a judge, and code that is not graded yet."""
+    number = {"name": "accuracy", "kind": "number", "pass_at": [1, 5]}
+    cases = [{"reference": n, "tags": ["odd" if n % 2 else "even"]} for n in range(6)]
+    suite = task(cases, number, {"name": FORMULA, "kind": "f1"}, intake={"pattern": "A: (.+)"})
+    scored(ledger, suite, ["A: 0", "A: 1.0", "A: 3", f"A: {SCRIPT}", "No idea.", None], "sums")
+    scored(ledger, suite, [f"A: {n}" for n in range(6)], "sums-2", gate={"min_value": 0.9})
+
+    said = [
+        ("user", [{"type": "text", "text": SCRIPT}, IMAGE]),
+        ("assistant", "Red."),
+        ("user", "And?"),
+    ]
+    chat = {"messages": [{"role": role, "content": content} for role, content in said]}
+    cases = [{"input": chat, "reference": ["blue", "Blue."], "group": SCRIPT}, *"bcdef"]
+    suite = task(cases, JUDGE, EXACT | {"name": "same"}, name="essays", prompt="Be brief.")
+    trials = scored(ledger, suite, ["Blue", "b", "x", "y", "z", " "], "essays")["trials"]
+    grading = ledger.grade("essays", "quality")["run"]
+    ledger.fail_attempt(grading, questions(ledger, grading)["0001"]["trial"], "timeout")
+    graded(ledger, ["Score: 4", "Score: 5", "Score: 1", "Score: 10", None], "essays")
+    for trial, verdict in zip(trials, ["right", "wrong", "wrong"], strict=False):
+        ledger.annotate("essays", "explanation", {"verdict": verdict}, trial=trial["trial"])
+
+    tests = {"name": "passed", "kind": "python", "program": "{{ answer }}\n{{ reference }}"}
+    scored(ledger, task(["assert x == 1"] * 2, tests, name="code"), ["x = 1", "x = 2"], "code")

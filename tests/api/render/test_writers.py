@@ -104,7 +104,8 @@ def test_the_runs_above_use_every_kind_of_block_and_warning(filled):
     assert {block.code for block in used if isinstance(block, Notice)} >= {
         *("retracted", "abandoned", "corrected", "derived", "retrospective", "held_out_reused"),
         *("redacted", "synthetic_control", "manual_transfer", "several_models"),
-        "repeated_response_id",
+        *("repeated_response_id", "not_graded", "ungraded", "grading_retried", "grades"),
+        *("grades_not_collected", "few_repetitions"),
     }
 
 
@@ -120,6 +121,10 @@ def test_every_writer_gives_an_adopted_runs_pass_rule(written):
         ("discipline", "47 of 72 rules kept\n  95% interval 0.404 to 0.834"),
         ("graded", "2 of 7 (0.286, with an interval of 0.082 to 0.641)"),
         ("reflection", "0.800 (95% interval 0.700 to 0.900)"),
+        ("sums", "accuracy: 0.333 (2 of 6), 95% interval 0.097 to 0.700"),
+        ("essays", "2 trials are ungraded on quality: 1 reply has no score (off_scale 1), 1 got"),
+        ("essays.quality", "quality: 2.167 (1 to 5)"),
+        ("code", "evidence-ledger grade code --allow-programs"),
         ("review", "Blind review: +1.000, 90% interval"),
     ],
 )

@@ -69,7 +69,7 @@ def test_hostile_text_stays_text_and_no_page_overflows_a_phone(signed_in, world)
         if "packets" in page.path
         else page.path.format(run="hostile", trial=world.trial)
         for page in PAGES
-        if page.method == "GET" and not page.path.endswith(("report.html", "response", "compare"))
+        if page.method == "GET" and not page.path.endswith(("html", "response", "image", "compare"))
     ]
     paths += ["/compare?run=hostile&run=hostile-2", f"/runs/hostile/trials?group={HOSTILE}"]
     paths += [f"/log?run={HOSTILE}", "/runs/reflection", "/runs/review", "/runs/graded"]

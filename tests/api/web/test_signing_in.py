@@ -34,7 +34,7 @@ def test_each_page_opens_only_to_its_roles(world, role):
     client = world.web.following() if role == "link" else world.web.as_a(role)
     for page in PAGES:
         reply = client.open(path_of(page, world), method=page.method, data={"csrf": csrf(client)})
-        granted = 422 if page.method == "POST" else 200
+        granted = 422 if page.method == "POST" else 404 if page.path.endswith("image") else 200
         expected = granted if role in ALLOWED.get(page.path, TRUSTED) else 403
         assert reply.status_code == expected, page
         policy = reply.headers["Content-Security-Policy"]
