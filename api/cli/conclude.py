@@ -11,6 +11,7 @@ from evidence_ledger.records.interface import Connection
 from ..render.wording import accounted
 from .options import Place, ledger_options, option
 from .output import advise, end_if_json, note, say
+from .prices import PRICES, Prices, price_options
 
 _reason = option("--reason TEXT", "The reason, for the record.", required=True)
 _by = option("--by NAME", "Who decided this.")
@@ -87,22 +88,35 @@ def retract(run: str, reason: str, by: str | None, place: Place) -> None:
 @option("--file FILE", "The judgment, as a JSON object.")
 @option("--kind WORD", "The sort of judgment.", default="note")
 @option("--trial ID", "The trial that it concerns. [default: the whole run]")
+@price_options
 @ledger_options
 def annotate(
-    run: str, text: str | None, file: Path | None, kind: str, trial: str | None, place: Place
+    run: str,
+    text: str | None,
+    file: Path | None,
+    kind: str,
+    trial: str | None,
+    prices: Prices | None,
+    place: Place,
 ) -> None:
     """Record a later judgment on RUN or on one of its trials, until the run is closed.
 
-    It is shown with the report, and changes no figure.
+    It is shown with the report, and changes no figure. Prices may be recorded in its place.
 
     \b
     evidence-ledger annotate pilot-1 --trial ID --text "Cites the note, not the approval."
     """
     from ..files.suite_folder import read_json_file
 
-    if bool(text and text.strip()) == bool(file):
+    if prices and (text or file or trial):
+        raise click.UsageError(
+            "Prices are for the whole run, and take no --text, --file or --trial."
+        )
+    if not prices and bool(text and text.strip()) == bool(file):
         raise click.UsageError("Give the judgment with one of --text and --file.")
     content = read_json_file(file) if file else {"text": text}
+    if prices:
+        kind, content = PRICES, prices
     if not isinstance(content, dict):
         raise InvalidInput("invalid_file", f"{quoted(file, 255)} must hold a JSON object.")
     with place.open() as ledger:
@@ -160,7 +174,7 @@ def redact(run: str, reason: str, place: Place, **what: Any) -> None:
         raise click.UsageError("--role goes with --trial or --event, not with --inputs.")
     with place.open() as ledger:
         recorded = ledger.redact(run, reason, **what)
-        _warn_of_copies(ledger, run, inputs)
+        _warn_of_copies(ledger, run, inputs, place)
     end_if_json(recorded)
     for each in recorded["events"]:
         say(f"Erased the {each['data']['role']} of event {each['data']['event']}.")
@@ -170,9 +184,13 @@ def redact(run: str, reason: str, place: Place, **what: Any) -> None:
     advise("Next, write a bundle without it", place, "export", f"{run}-redacted.zip")
 
 
-def _warn_of_copies(ledger: Connection, run: str, inputs: bool) -> None:
+def _warn_of_copies(ledger: Connection, run: str, inputs: bool, place: Place) -> None:
     """Name the related runs that may still hold what was erased from this one."""
     own = first = ledger.run(run)
+    for figures in own.get("headline", {}).get("metrics", {}).values():
+        if grading := figures.get("grading", {}).get("run"):
+            note(f"Warning: run {grading} holds what its grader was shown, which may be the same.")
+            advise("To erase that too", place, "redact", grading, "--inputs", "--reason", "TEXT")
     while source := first["plan"]["derived_from"]:
         first = ledger.run(source)
     family = [first, *map(ledger.run, first["context"]["derived_runs"])]

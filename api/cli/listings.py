@@ -277,6 +277,10 @@ def _show_trial(own: View[Any], found: TrialDetail) -> None:
         _quote_bytes(response["base64"])
     else:
         say("There is no response.")
+    for title, text in own.quotations(found):
+        say()
+        say(title, "bold")
+        _quote(text)
 
 
 @click.command()

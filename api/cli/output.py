@@ -60,10 +60,11 @@ def say_document(parts: Iterable[str]) -> None:
 
 
 def command(place: Place | None, *words: object) -> str:
-    """A command to paste into a shell. It names the ledger unless the environment does."""
+    """A command to paste into a shell. It names the ledger unless it would be found anyway."""
     parts = ["evidence-ledger", *map(str, words)]
-    if place and place.folder and str(place.folder) != os.environ.get("EVIDENCE_LEDGER_DIR"):
-        parts += ["--ledger", str(place.folder)]
+    folder = str(place.folder) if place and place.folder and not place.is_default else None
+    if folder and folder != os.environ.get("EVIDENCE_LEDGER_DIR"):
+        parts += ["--ledger", folder]
     if place and place.url and place.url != os.environ.get("EVIDENCE_LEDGER_URL"):
         parts += ["--url", place.url]
     if place and place.url and place.token != os.environ.get("EVIDENCE_LEDGER_TOKEN"):

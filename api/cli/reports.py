@@ -17,6 +17,7 @@ from ..render import REPORT_FORMATS, exports, run_report
 from ..render.wording import accounted, counted
 from .options import PATH, Place, ledger_options, option, wants_json
 from .output import advise, end_if_json, note, say, say_all, say_document, say_json, show
+from .prices import Prices, price_options, reprice
 
 _TO_FOLDER = "Also write report.json and the raw responses to this new folder."
 _SUFFIXES = {".json": "json", ".csv": "csv", ".md": "md", ".xml": "junit", ".html": "html"}
@@ -60,8 +61,16 @@ def score(run: str, seal: bool, output: Path | None, no_trials: bool, place: Pla
 )
 @option("--output PATH", f"{_TO_FOLDER} With --format, a new file.", type=PATH)
 @no_trials_option
+@price_options
 @ledger_options
-def report(run: str, kind: str | None, output: Path | None, no_trials: bool, place: Place) -> None:
+def report(
+    run: str,
+    kind: str | None,
+    output: Path | None,
+    no_trials: bool,
+    prices: Prices | None,
+    place: Place,
+) -> None:
     """Show the report of RUN, with all that has happened around the run since.
 
     A run that is not yet scored shows its counts only, and has no report in any --format.
@@ -70,7 +79,7 @@ def report(run: str, kind: str | None, output: Path | None, no_trials: bool, pla
     evidence-ledger report pilot-1 --format html --output pilot-1.html
     """
     if kind:
-        _export(place, run, kind, output, no_trials)
+        _export(place, run, kind, output, no_trials, prices)
         return
     if output and output.suffix in _SUFFIXES:
         raise click.UsageError(
@@ -87,13 +96,16 @@ def report(run: str, kind: str | None, output: Path | None, no_trials: bool, pla
                 advise("Next, score it", place, "score", run)
             return
         stored = ledger.report(run, trials=False)
+        reprice(stored, prices)
         with new_folder(output) if output else nullcontext():
             written = _write(ledger, stored, output)
         present(ledger, stored, no_trials)
     _advise(stored, written, place)
 
 
-def _export(place: Place, run: str, kind: str, output: Path | None, no_trials: bool) -> None:
+def _export(
+    place: Place, run: str, kind: str, output: Path | None, no_trials: bool, prices: Prices | None
+) -> None:
     if wants_json() and kind != "json" and not output:
         raise click.UsageError(
             f"--json and --format {kind} cannot share stdout. Add --output FILE."
@@ -102,6 +114,7 @@ def _export(place: Place, run: str, kind: str, output: Path | None, no_trials: b
         raise click.UsageError("--no-trials goes with --format json.")
     with place.open() as ledger:
         stored = ledger.report(run, trials=False)
+        reprice(stored, prices)
         parts = exports.write(ledger, stored, kind)
         if no_trials:
             parts = iter([json.dumps(stored, indent=2), "\n"])

@@ -22,7 +22,7 @@ from evidence_ledger.records.views import RunView
 from ..collect import run_settings, secrecy
 from ..collect.pacing import Pace
 from ..collect.provider import Access, Failure, Provider
-from ..render import comparisons, run_report
+from ..render import run_report
 from ..render.wording import counted
 from .collect import announce_controls, conclude, env_option, pace_options, work
 from .options import (
@@ -208,9 +208,7 @@ def _report(ledger: Connection, name: str, no_trials: bool, place: Place) -> int
         present(ledger, report, no_trials)
     else:
         note()
-        show(run_report.of(ledger, report))
-        if gate:
-            show(comparisons.of_gate(gate))
+        show(run_report.short(ledger, report))
         note()
         advise("The whole report", place, "report", name)
         advise("To check it", place, "verify", "--key", "VKEY")

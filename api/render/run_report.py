@@ -11,7 +11,7 @@ from evidence_ledger.records.interface import Connection
 from evidence_ledger.records.reports import Provenance
 from evidence_ledger.records.views import Context, ReportView, RunView
 
-from . import comparisons, wording
+from . import comparisons, usage, wording
 from .blocks import (
     Bar,
     Block,
@@ -46,6 +46,7 @@ def of(ledger: Connection, stored: Keys, breakdown: bool = True) -> Iterator[Blo
     lead = [bar, *own.answer(report), *_reasons(report)]
     yield Section(trials_link(name, accounted(report)), lead, "accounting")
     yield from own.sections(report, _findings(ledger, name))
+    yield from usage.blocks(report)
     if breakdown:
         yield from own.breakdown(report)
     if verdicts := context["explanations"]:
@@ -78,6 +79,7 @@ def short(ledger: Connection, stored: Keys) -> Iterator[Block]:
         if counts:
             why = _meanings(report).get(max(counts, key=counts.__getitem__), "")
             lead.append(Figure(status, f"{tally(counts, 4)}. {why * (len(counts) == 1)}".strip()))
+    lead += usage.summary(report)
     if verdict := comparisons.frozen_verdict(report):
         limits = comparisons.checks_in_words(report["gate"]["checks"])
         lead.append(Figure("Gate", f"{verdict} ({limits})", alarming=verdict != "met"))

@@ -80,7 +80,9 @@ def on_scale(scale: Sequence[float]) -> str:
 def result(headline: Mapping[str, Any]) -> str:
     """A run's `headline` for a column of runs: its metric and value, or else its agreement."""
     if "metric" in headline:
-        value = "ungraded" if headline["value"] is None else number(headline["value"])
+        is_begun = "grading" in headline.get("metrics", {}).get(headline["metric"], {})
+        awaited = "being graded" if is_begun else "not graded"
+        value = awaited if headline["value"] is None else number(headline["value"])
         return Numeral(f"{clipped(headline['metric'], 24)} {value}")
     share = headline.get("agreement_over_planned_trials")
     return number(None) if share is None else percent(share)

@@ -128,6 +128,7 @@ def trial(visit: Visit, run: str, trial: str) -> Response:
         body=base64.b64decode(encoded) if isinstance(encoded, str) else None,
         verdict=record and own.verdict(record),
         about=[*own.trial(record)] if record else [],
+        quotations=[*own.quotations(found)],
         turns=_turns(visit, of_run, found),
         meanings=protocol_of(of_run).problem_descriptions,
         causes=CAUSES,

@@ -125,6 +125,10 @@ class View(Generic[Report]):
         """What one trial's page adds to its record."""
         return ()
 
+    def quotations(self, trial: TrialDetail) -> Iterable[tuple[str, str]]:
+        """More of others' text that bears on a trial, each with its title."""
+        return ()
+
     def turns(self, trial: TrialDetail) -> list[prompts.Message]:
         """A trial's input as messages. Empty if it reads as well on its own, as text or JSON."""
         given, is_template = trial["input"], self.is_template()

@@ -1,9 +1,16 @@
-"""Who graded a recorded metric, and every reason to doubt its grades."""
+"""Who graded a recorded metric, what it replied, and every reason to doubt its grades."""
 
+import base64
 from collections.abc import Iterator
+from contextlib import suppress
 
+from evidence_ledger.chain.blobs import SALT_BYTES
 from evidence_ledger.protocols.contract import Keys
+from evidence_ledger.records import strict_json
+from evidence_ledger.records.errors import Forbidden, NotFound
+from evidence_ledger.records.interface import Connection
 from evidence_ledger.records.reports import GradingRun, MetricFigures, Report
+from evidence_ledger.records.views import TrialDetail
 
 from ..blocks import Notice, Tone
 from ..spans import Span, Words, code, run_link, strong, trials_link
@@ -11,6 +18,15 @@ from ..wording import clipped, counted, percent, tally
 
 _RUNS_CODE = ("python", "program")
 _AT_THE_LIMIT = ("length", "max_tokens", "max_output_tokens", "model_length")
+_ENDINGS = {
+    "finished": "The program ran to its end.",
+    "failed": "The program failed.",
+    "left_early": "The program exited before its end.",
+    "time": "The program ran out of time.",
+    "memory": "The program used too much memory.",
+    "processes": "The program started too many processes.",
+    "output": "The program printed too much.",
+}
 _MANY = 0.02
 """The share of replies from which cutting them short may move a figure."""
 
@@ -106,8 +122,29 @@ def _doubts(metric: str, grading: GradingRun, graded: Report | None) -> Iterator
         count = counted(sum(others.values()), "grade")
         rest = f"{count} of {metric} did not come from calling the grader ({tally(others)})."
         yield _notice("grades_not_collected", "Not collected:", rest)
+    if "retries" in grading and (retried := grading["retries"]["retried_trials"]):
+        rest = f"the grader of {metric} had more than one try at {counted(retried, 'trial')}."
+        yield _notice("grading_retried", "Grading retried:", rest)
     if graded:
-        if retried := graded["retries"]["retried_trials"]:
-            rest = f"the grader of {metric} had more than one try at {counted(retried, 'trial')}."
-            yield _notice("grading_retried", "Grading retried:", rest)
         yield from cut_short(graded, f"replies that grade {metric}")
+
+
+def program_outcome(ledger: Connection, trial: TrialDetail) -> str | None:
+    """How the program that graded a trial ended, and what it printed. None if none was kept."""
+    ids = trial["response"]["attachments"].get("outcome", []) if trial["response"] else []
+    # The token may not read blobs, the blob may be redacted, and its sender chose its shape.
+    with suppress(Forbidden, NotFound, strict_json.JsonError):
+        match strict_json.loads(b"".join(ledger.blob(each)[SALT_BYTES:] for each in ids)):
+            case {"ending": str(ending), **rest}:
+                printed = (
+                    f"\n{k}:\n{rest[k]}".rstrip() for k in ("stdout", "stderr") if rest.get(k)
+                )
+                return _ENDINGS.get(ending, ending) + "".join(printed)
+    return None
+
+
+def reply(ledger: Connection, trial: TrialDetail) -> str | None:
+    """What a grader said in one of its trials. None if there is nothing, or it was redacted."""
+    encoded = trial["response"]["base64"] if trial["response"] else None
+    said = encoded and base64.b64decode(encoded).decode(errors="backslashreplace")
+    return program_outcome(ledger, trial) or said

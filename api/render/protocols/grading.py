@@ -58,6 +58,10 @@ class GradingView(View[GradingReport]):
             for name, value in fields.items()
         ]
 
+    def quotations(self, trial: TrialDetail) -> Iterator[tuple[str, str]]:
+        if outcome := graders.program_outcome(self.ledger, trial):
+            yield "How the program ended", outcome
+
     def trial(self, record: Keys) -> Iterator[Block]:
         source = self.ledger.run(self.run)["plan"]["grades"]["run"]
         link = trial_link(source, record["case"], f"trial {record['case']} of {source}")

@@ -25,6 +25,8 @@ class PairedView(View[Report]):
             f"In {_measure(pair)}, paired on {counted(pair['cases'], 'case')} in "
             f"{counted(pair['groups'], 'independent group')}",
         ]
+        if pair.get("scale_observed"):
+            notes.append("No scale was declared, so the interval takes the range that was seen")
         value, plot = strong(signed(pair["difference"])), Plot(pair["difference"], ends)
         yield Section(_conclusion(pair), [Figure(f"{a} minus {b}", value, notes, plot)])
         yield _differing(pair, a, b)

@@ -11,7 +11,7 @@ from evidence_ledger.protocols.shared import prompts
 from evidence_ledger.protocols.task.protocol import TaskFigures
 from evidence_ledger.records import limits
 from evidence_ledger.records.errors import Forbidden
-from evidence_ledger.records.reports import MetricFigures, PeopleAgreement
+from evidence_ledger.records.reports import MetricFigures, PeopleAgreement, TrialRecord
 from evidence_ledger.records.strict_json import JsonObject
 from evidence_ledger.records.views import ReportView, TrialDetail
 
@@ -19,6 +19,7 @@ from ..blocks import Bar, Block, Cell, Figure, Notice, Plot, Section, Table, Tex
 from ..spans import Span, Words, code, strong, trial_link, trials_link
 from ..wording import (
     STATUSES,
+    Numeral,
     as_text,
     by_status,
     case_name,
@@ -162,22 +163,34 @@ class TaskView(PairedView[TaskReport]):
         return prompts.conversation(trial["prompt"], self.is_template(), trial["input"])
 
     def trial(self, record: Keys) -> Iterator[Block]:
-        if record["scores"]:
-            rows = [self._score_row(record, name) for name in self._scores.values()]
+        replies, rows = self._replies(record["trial"]), []
+        for name in self._scores.values() if record["scores"] else ():
+            figures, value = self._report["metrics"][name], record["scores"][name]
+            checked = graders.basis(figures)
+            if reply := replies.get(name):
+                grading, why = figures["grading"], reply["cause"] or problem_codes(reply)
+                link = trial_link(grading["run"], reply["trial"], f"the reply in {grading['run']}")
+                by = f"recorded from {graders.who(grading['settings'])}: "
+                checked = by, link, f", trial {reply['trial']}", f" ({why})" if why else ""
+            shown = Numeral("ungraded") if value is None else score(value)
+            rows.append((clipped(name) + on_scale(figures["scale"]), shown, checked))
+        if rows:
             yield Table(["metric", "value", "checked"], rows)
 
-    def _score_row(self, record: Keys, name: str) -> Sequence[Cell]:
-        figures, value = self._report["metrics"][name], record["scores"][name]
-        checked = graders.basis(figures)
-        if run := self.graded_in(self._report).get(name):
+    def quotations(self, trial: TrialDetail) -> Iterator[tuple[str, str]]:
+        for name, reply in self._replies(trial["trial"]).items() if trial["record"] else ():
+            detail = self.ledger.trial(self.graded_in(self._report)[name], reply["trial"])
+            if said := graders.reply(self.ledger, detail):
+                yield f"The grader of {clipped(name)}", said
+
+    def _replies(self, trial: str) -> dict[str, TrialRecord]:
+        """For each graded metric, the record of the trial that grades this one."""
+        found = {}
+        for name, run in self.graded_in(self._report).items():
             with suppress(Forbidden):
-                for reply in self.ledger.findings(run, case=record["trial"], limit=1)["findings"]:
-                    why = reply["cause"] or problem_codes(reply)
-                    link = trial_link(run, reply["trial"], f"trial {reply['trial']} of {run}")
-                    by = graders.who(figures["grading"]["settings"])
-                    checked = f"recorded from {by} in ", link, f": {why}" if why else ""
-        shown = "ungraded" if value is None else score(value)
-        return clipped(name) + on_scale(figures["scale"]), shown, checked
+                for record in self.ledger.findings(run, case=trial, limit=1)["findings"]:
+                    found[name] = record
+        return found
 
 
 VIEW = TaskView()
@@ -193,6 +206,8 @@ def figure(name: str, figures: MetricFigures, planned: int | None = None) -> Fig
     value = strong(number(figures["value"])), count + on_scale(figures["scale"]) + ends
     rates = [f"pass@{k} {number(rate)}" for k, rate in _pass_rates(figures)]
     notes: list[Words] = [", ".join(rates)] if rates else []
+    if (without := figures["with_retried_as_worst"]) != figures["value"]:
+        notes.append(f"{number(without)} if every retried trial counts as the worst")
     if "grading" in figures:
         notes.append(graders.basis(figures))
     return Figure(clipped(name), value, notes, _plot(figures))
