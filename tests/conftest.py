@@ -33,7 +33,7 @@ def state_home(tmp_path_factory):
 def _no_ambient_settings(monkeypatch, state_home):
     monkeypatch.setenv("XDG_STATE_HOME", str(state_home))
     for name in list(os.environ):
-        if name.startswith(("EVIDENCE_LEDGER", "OPENAI_", "ANTHROPIC_")):
+        if name.startswith(("EVIDENCE_LEDGER", "OPENAI_", "ANTHROPIC_", "JUDGE_")):
             monkeypatch.delenv(name)
 
 

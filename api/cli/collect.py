@@ -172,10 +172,10 @@ def collect(
         if wants_json():
             stopped = "interrupted" if code == _INTERRUPTED else collector.stopped
             say_json({"runs": summaries, "stopped": stopped if code else None})
-        elif code == 0:
-            _advise(jobs, place, ledger.identity()["vkey"] if score else None)
         for job in jobs if score and code == 0 else ():
             advise_on_grading(ledger.run(job.run), place)
+        if code == 0 and not wants_json():
+            _advise(jobs, place, ledger.identity()["vkey"] if score else None)
     return code
 
 

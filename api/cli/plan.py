@@ -328,6 +328,7 @@ def _suite_row(suite: SuiteListing) -> list[object]:
 @option("--suite DIR", "The corrected suite.", "folder")
 @option("--intake FILE", "A JSON intake rule, in place of the run's.")
 @option("--metric NAME", "Show this metric before and after.")
+@judge_options
 @file_options
 @no_trials_option
 @ledger_options
@@ -337,11 +338,12 @@ def rescore(
     folder: Path | None,
     intake: Path | None,
     metric: str | None,
+    judge: JsonObject,
     reader: Reader,
     no_trials: bool,
     place: Place,
 ) -> None:
-    """Judge the responses of RUN anew, under corrected references or another intake rule.
+    """Judge the responses of RUN anew, under a corrected suite, or another intake rule or judge.
 
     No model is called. The result is a new run, marked as derived and retrospective. The report
     of RUN stays as it is, and names the new run.
@@ -350,8 +352,8 @@ def rescore(
     evidence-ledger rescore pilot-1 --run pilot-1-v2 --suite my-suite-v2
     """
 
-    if not (folder or intake):
-        raise click.UsageError("Say what changes, with --suite DIR, --intake FILE or both.")
+    if not (folder or intake or judge):
+        raise click.UsageError("Say what changes, with --suite DIR, --intake FILE or a new judge.")
     rule = _read_intake(intake)
     suite = reader.suite(folder) if folder else None
     with place.open() as ledger:
@@ -359,11 +361,11 @@ def rescore(
         require_unused(ledger, run)
         if suite:
             _require_correction(ledger, view, suite)
-            _require_judges(view, suite)
+        judge = _new_judge(ledger, view, suite, judge)
         if metric:
             _require_metric(view, suite, metric)
         suite_id = ledger.register(suite)["id"] if suite else None
-        report = ledger.rescore(source, run, suite=suite_id, intake=rule)
+        report = ledger.rescore(source, run, suite=suite_id, intake=rule, judge=judge or None)
         present(ledger, report, no_trials)
         derived = ledger.run(run)
     if metric and not wants_json():
@@ -407,12 +409,23 @@ def _require_metric(view: RunView, suite: Suite | None, metric: str) -> None:
         )
 
 
-def _require_judges(view: RunView, suite: Suite) -> None:
-    """Refuse a corrected suite whose judges could not grade, under the judge that the run froze."""
+def _new_judge(
+    ledger: Connection, view: RunView, suite: Suite | None, given: JsonObject
+) -> JsonObject:
+    """The judge to freeze in place of the run's, if one is given. Whichever grades is checked."""
     from ..collect import judges
 
-    if judges.of(suite.definition.manifest, {}):
-        judges.frozen(suite, view["plan"].get("judge", {}), view["plan"]["split"])
+    plan = view["plan"]
+    if suite and given:
+        return judges.frozen(suite, given, plan["split"])
+    if given:
+        # The ledger does not show whom the suite names, so the options must say it all.
+        report: JsonObject = {**ledger.report(view["run"], trials=False)}
+        kinds = [{"name": n, "kind": each["kind"]} for n, each in report.get("metrics", {}).items()]
+        return judges.checked({"metrics": kinds}, given)
+    if suite and judges.of(suite.definition.manifest, {}):
+        judges.frozen(suite, plan.get("judge", {}), plan["split"])
+    return {}
 
 
 def _require_correction(ledger: Connection, view: RunView, suite: Suite) -> None:

@@ -20,11 +20,13 @@ from evidence_ledger.records.suites import Suite
 from evidence_ledger.records.views import RunView
 
 from ..collect import run_settings, secrecy
+from ..collect.graders.programs import Programs
 from ..collect.pacing import Pace
 from ..collect.provider import Access, Failure, Provider
 from ..render import run_report
 from ..render.wording import counted
 from .collect import announce_controls, conclude, env_option, pace_options, work
+from .grading import grade_run, program_options, require_gradable
 from .options import (
     DEFAULT_LEDGER,
     PATH,
@@ -58,6 +60,7 @@ _NOT_MET = 4
     type=click.IntRange(1),
 )
 @plan_options
+@program_options
 @pace_options
 @env_option
 @file_options
@@ -69,6 +72,7 @@ def run(
     candidate: str | None,
     limit: int | None,
     choices: Choices,
+    programs: Programs,
     pace: Pace,
     env: tuple[str, ...],
     reader: Reader,
@@ -87,7 +91,7 @@ def run(
 
     Exit codes: 0 done; 3 trials are left; 4 the gate is not met; 130 interrupted.
     """
-    from ..collect import judges, questions, resuming
+    from ..collect import resuming
     from ..collect.asking import Wishes
 
     choices = replace(choices, settings=_with_address(choices.settings))
@@ -107,11 +111,9 @@ def run(
         ledger = None if is_new else stack.enter_context(place.open())
         name, view = resuming.find(ledger, suite, name, usual, terms | {"candidate": candidate})
         if view is None or view["state"] in ("open", "sealed"):
-            _require_ready(judges.providers(suite.definition.manifest, terms, judging.access))
+            _require_graders(suite, terms, programs, judging.access)
         if view is None:
-            planned = replace(suite, definition=suite.definition.with_intake(terms.get("intake")))
-            url = asking.access.base_url or run_settings.address(choices.settings)
-            _require_ready([questions.provider_for(planned, choices.settings, Access(url, env))])
+            _require_candidate(suite, terms, asking.access)
             warn(suite, choices)
         ledger = ledger or stack.enter_context(_new_ledger(place))
         if view is None:
@@ -119,7 +121,9 @@ def run(
             note(f"Froze run {name}: {counted(view['planned_trials'], 'trial')}.")
         else:
             note(_standing(view))
-        if code := _complete(ledger, view, asking, pace):
+        if code := _answer(ledger, view, asking, pace) or grade_run(
+            ledger, name, programs, pace, judging
+        ):
             if wants_json():
                 say_json(ledger.run(name))
             return code
@@ -144,6 +148,23 @@ def _require_runnable(suite: Suite, name: str, terms: JsonObject) -> None:
     if protocol.is_blind:
         raise InvalidInput("wrong_protocol", "This suite is a review. Use evidence-ledger blind.")
     protocol.require_collectable(name, terms.get("intake"))
+
+
+def _require_graders(suite: Suite, terms: JsonObject, programs: Programs, access: Access) -> None:
+    from ..collect import judges
+
+    manifest = suite.definition.manifest
+    require_gradable([each["kind"] for each in manifest.get("metrics", ())], programs)
+    with judges.in_their_words():
+        _require_ready(judges.providers(manifest, terms, access))
+
+
+def _require_candidate(suite: Suite, terms: JsonObject, access: Access) -> None:
+    from ..collect.questions import provider_for
+
+    planned = replace(suite, definition=suite.definition.with_intake(terms.get("intake")))
+    access = replace(access, base_url=access.base_url or run_settings.address(terms["settings"]))
+    _require_ready([provider_for(planned, terms["settings"], access)])
 
 
 def _require_ready(providers: Iterable[Provider]) -> None:
@@ -185,8 +206,8 @@ def _standing(view: RunView) -> str:
     return f"Run {name} is done, so no model is asked. For another, give --run NAME."
 
 
-def _complete(ledger: Connection, view: RunView, asking: Wishes, pace: Pace) -> int:
-    """Take a run through the stages that are left, and return the exit code of the last."""
+def _answer(ledger: Connection, view: RunView, asking: Wishes, pace: Pace) -> int:
+    """Collect, seal and score a run, as far as that is still to do. Return the exit code."""
     from ..collect.asking import jobs_for
 
     name = view["run"]

@@ -121,7 +121,8 @@ def jobs_for(ledger: Connection, runs: Sequence[str], wishes: Wishes) -> list[Mo
         spool = Spool(wishes.spool, view, wishes.receipts)
         chosen, access = _choose(view, page, wishes, spool)
         _require_vouched(ledger, view, chosen, wishes.settings)
-        twin = next((job for job in jobs if job.settings == chosen and not job.synthetic), None)
+        alike = (job for job in jobs if job.settings == chosen and not job.synthetic)
+        twin = next((job for job in alike if job.answerer.provider.access == access), None)
         provider = twin.answerer.provider if twin else find_provider(chosen)(chosen, access)
         if isinstance(provider, Constant):
             provider.require_answers(protocol)
@@ -187,8 +188,9 @@ def _choose(
     """The settings of a run, and the address that its calls go to."""
     given, frozen, url = dict(wishes.settings), page["settings"], wishes.access.base_url
     run, chosen = view["run"], run_settings.settled(view, frozen, given)
-    ambient = run_settings.ambient_url(chosen["provider"])
-    if url is None and ambient and run_settings.address(chosen) == ambient:
+    prefix = judges.prefix(chosen["provider"]) if "grades" in view["plan"] else ""
+    ambient = run_settings.ambient_url(chosen["provider"], prefix)
+    if url is None and ambient and run_settings.address(chosen, prefix) == ambient:
         url, given["base_url"] = ambient, secrecy.public_url(ambient)
     if not wishes.trust_plan:
         run_settings.require_consent(run, chosen, given)
@@ -199,7 +201,7 @@ def _choose(
             f'Run "{run}" was being collected from {before}. Give --base-url again, so that its '
             "trials do not go to the vendor's own server by mistake.",
         )
-    return chosen, Access(url, wishes.access.variables)
+    return chosen, Access(url, wishes.access.variables, prefix)
 
 
 def _timeout(view: RunView, wanted: float | None) -> float:

@@ -59,6 +59,7 @@ class Endpoint(Provider):
         self.url = self._address(secrecy.public_url(base_url))
         self._given = urlsplit(base_url)
         self._at_vendor = self._given.hostname == urlsplit(self.default_url).hostname
+        self.key_variable = self.access.prefix + self.key_variable
         self._key = os.environ.get(self.key_variable, "").strip()
         self._secrets = [self._key, *secrecy.url_secrets(base_url)]
         self._session = requests.Session()

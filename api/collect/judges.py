@@ -3,10 +3,13 @@
 A suite is a stranger's data. Its word alone never runs a command, loads a plug-in or reads a path.
 """
 
-from collections.abc import Mapping
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 from evidence_ledger.protocols import registry
-from evidence_ledger.records.errors import InvalidInput, quoted
+from evidence_ledger.records.errors import InvalidInput, LedgerError, quoted
 from evidence_ledger.records.strict_json import Json, JsonObject
 from evidence_ledger.records.suites import Definition, Suite
 
@@ -28,24 +31,29 @@ def of(manifest: JsonObject, given: Mapping[str, Json]) -> dict[str, JsonObject]
 
 
 def frozen(suite: Suite, given: JsonObject, split: str | None = None) -> JsonObject:
-    """The `judge` term for a plan of this suite, or a refusal of a judge that could not grade it.
-
-    It is what was given, with the address that the environment names for the judges' vendor.
-    """
+    """The `judge` term for a plan of this suite, or a refusal of a judge that cannot grade it."""
     manifest = suite.definition.manifest
+    term = checked(manifest, given)
+    for metric, settings in of(manifest, given).items():
+        _require_carried(suite, metric, settings, split)
+    return term
+
+
+def checked(manifest: JsonObject, given: JsonObject) -> JsonObject:
+    """What was given, if it makes each judge whole, with the address that the environment names."""
     judges = of(manifest, given)
     if given and not judges:
         raise InvalidInput(
             "invalid_plan", "No metric of this suite has a judge, so leave out the --judge options."
         )
     for entry in _entries(manifest):
-        name, settings = entry["name"], judges[entry["name"]]
-        _require_whole(entry, settings, given)
-        _require_carried(suite, name, settings, split)
+        _require_whole(entry, judges[entry["name"]], given)
         # A grader can never be changed, so one that cannot be made here is taken for a mistake.
-        _provider(entry, settings, Access())
+        with in_their_words():
+            _provider(entry, judges[entry["name"]], Access())
     providers = {settings["provider"] for settings in judges.values()}
-    url = run_settings.ambient_url(providers.pop()) if len(providers) == 1 else None
+    shared = providers.pop() if len(providers) == 1 else ""
+    url = run_settings.ambient_url(shared, prefix(shared))
     return given if url is None else {"base_url": secrecy.public_url(url)} | given
 
 
@@ -53,6 +61,11 @@ def providers(manifest: JsonObject, terms: JsonObject, access: Access) -> list[P
     """The provider of each judge under a plan's terms, made before there is a run."""
     settings = of(manifest, terms.get("judge", {}))
     return [_provider(entry, settings[entry["name"]], access) for entry in _entries(manifest)]
+
+
+def prefix(provider: str) -> str:
+    """What a judge's variables begin with. With a key of its own, it uses none of a candidate's."""
+    return "JUDGE_" if os.environ.get(f"JUDGE_{provider.upper()}_API_KEY") else ""
 
 
 def require_vouched(metric: str, settings: JsonObject, given: Mapping[str, Json]) -> None:
@@ -73,6 +86,18 @@ def require_vouched(metric: str, settings: JsonObject, given: Mapping[str, Json]
             f"The metric {quoted(metric)} names the model {quoted(settings['model'])}, which "
             f"{quoted(provider)} never loads on a suite's word. Plan the run with --judge-model.",
         )
+
+
+@contextmanager
+def in_their_words() -> Iterator[None]:
+    """Make a provider's advice name the judge's options, and not the candidate's."""
+    try:
+        yield
+    except LedgerError as error:
+        error.message = re.sub(
+            r"--(?=(base-url|command|model|provider)\b)", "--judge-", error.message
+        )
+        raise
 
 
 def _entries(manifest: JsonObject) -> list[JsonObject]:
@@ -106,8 +131,9 @@ def _require_carried(suite: Suite, metric: str, settings: JsonObject, split: str
 
 
 def _provider(entry: JsonObject, settings: JsonObject, access: Access) -> Provider:
-    url = access.base_url or run_settings.address(settings)
-    provider = find_provider(settings)(settings, Access(url, access.variables))
+    own = prefix(settings["provider"])
+    url = access.base_url or run_settings.address(settings, own)
+    provider = find_provider(settings)(settings, Access(url, access.variables, own))
     if isinstance(provider, Constant):
         provider.fit(Definition({"intake": entry.get("intake", {})}, ""), [None])
     return provider

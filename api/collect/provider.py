@@ -40,6 +40,8 @@ class Access:
     """As given, with any password or query."""
     variables: tuple[str, ...] = ()
     """The names of the environment variables that a command may see."""
+    prefix: str = ""
+    """What comes before the name of the variable that holds a vendor's key."""
 
 
 @dataclass(frozen=True, slots=True)

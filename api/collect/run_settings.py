@@ -53,14 +53,14 @@ def model_of(settings: Mapping[str, Json]) -> str:
     return str(settings["model"])
 
 
-def ambient_url(provider: str | None) -> str | None:
+def ambient_url(provider: str | None, prefix: str = "") -> str | None:
     """The server that the environment names for a provider, with any password and query."""
-    return os.environ.get(VENDORS.get(provider or "", "")) or None
+    return os.environ.get(prefix + VENDORS[provider]) or None if provider in VENDORS else None
 
 
-def address(settings: Mapping[str, Json]) -> str | None:
+def address(settings: Mapping[str, Json], prefix: str = "") -> str | None:
     """The server that calls go to: the environment's, unless the settings name another."""
-    ambient, named = ambient_url(settings.get("provider")), settings.get("base_url")
+    ambient, named = ambient_url(settings.get("provider"), prefix), settings.get("base_url")
     return ambient if ambient and named in (None, public_url(ambient)) else named
 
 
