@@ -15,8 +15,8 @@ COMMANDS = {
         "run": ("running:run", "Evaluate a model on a suite, and print the report."),
         "demo": ("start:demo", "See a whole run, from plan to audit, in a minute."),
         "init": ("start:init", "Make a ledger."),
-        "starter": ("start:starter", "Write a suite of 60 synthetic cases."),
-        "check": ("start:check", "Check a suite, and show its label balance."),
+        "starter": ("start:starter", "Write a small suite to try, or to copy."),
+        "check": ("start:check", "Check a suite, and show its first request."),
     },
     "Step by step": {
         "plan": ("plan:plan", "Freeze a plan."),

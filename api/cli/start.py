@@ -1,22 +1,28 @@
 """The first commands that anyone runs: `demo`, `init`, `starter` and `check`."""
 
+import json
+import textwrap
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TypedDict
 
 import click
 
-from evidence_ledger.records.suites import Suite
+from evidence_ledger.records.strict_json import JsonObject
+from evidence_ledger.records.suites import Case, Suite
 
-from ..render.wording import clipped, counted, percent, tally
+from ..render.wording import as_text, clipped, counted, percent, some, tally
 from .options import PATH, PORT, Place, Reader, file_options, json_option, option, wants_json
-from .output import advise, end_if_json, note, say, table
+from .output import advise, end_if_json, note, say, say_all, table
+from .settings import settings_options
 
 MADE = "Made a ledger in {}. Give auditors its public key (vkey) now, by another channel:"
 PLAN_NAMES = ("--run", "NAME", "--candidate", "LABEL")
 """What advice to run `plan` leaves for the reader to fill in."""
 _LABELS_SHOWN = 30
 _MODEL = ("--provider", "openai", "--model", "MODEL")
+_NEW_LEDGER = ("--ledger", "DIR", "--init")
 
 
 class _Summary(TypedDict):
@@ -120,21 +126,70 @@ def starter(folder: Path, kind: str | None) -> None:
 @click.command()
 @click.argument("folder", metavar="SUITE", type=PATH)
 @file_options
+@settings_options
 @json_option
-def check(folder: Path, reader: Reader) -> None:
-    """Check the suite in the folder SUITE, and show its label balance, groups and splits.
+def check(folder: Path, reader: Reader, settings: JsonObject) -> None:
+    """Check the suite in the folder SUITE, sum it up, and show its first request.
 
-    It checks the manifest, the schema, every case, and that neither the prompt nor an input gives
-    a reference away. All faults come at once, by file and line, with exit code 1. It needs no
-    ledger, and writes nothing.
+    It checks the manifest, the templates, the schema, every case, and that neither the prompt nor
+    an input gives a label away. All faults come at once, by file and line, with exit code 1. With
+    --provider, the request is exactly what that provider would be sent. It needs no ledger, sends
+    nothing, and writes nothing.
     """
-    summary = _summary(reader.suite(folder))
-    end_if_json(summary)
+    from ..collect import questions
+
+    if settings and "provider" not in settings:
+        raise click.UsageError("Say whose request to show, as in --provider openai.")
+    suite = reader.suite(folder)
+    summary, first = _summary(suite), suite.cases[0]
+    request = questions.first_request(suite, settings)
+    if request and settings:
+        wording = questions.of_suite(suite, settings)
+        asked = ((case.id, wording(given)) for case, given in questions.rich_cases(suite))
+        questions.require_carried(settings, "case", asked)
+    first_case = {"id": first.id, "reference": first.reference}
+    end_if_json({**summary, "first_case": first_case, "first_request": request})
     _show_summary(summary)
     again = [word for pair in reader.columns.items() for word in ("--column", "=".join(pair))]
     again += ["--encoding", reader.encoding] if reader.encoding else []
-    again += [*PLAN_NAMES, "--ledger", "DIR", "--init"]
-    advise("Next, freeze a plan", None, "plan", folder, *again)
+    if request is None:
+        advise("Next, freeze a plan", None, "plan", folder, *again, *PLAN_NAMES, *_NEW_LEDGER)
+        return
+    messages = questions.of_suite(suite, {})(json.loads(suite.inputs[0])).messages
+    _show_first(first, messages, request if settings else None)
+    model = _as_options(settings) or _MODEL
+    advise("Next, run it", None, "run", folder, *again, *model, *_for_graders(suite))
+
+
+def _as_options(settings: JsonObject) -> list[str]:
+    """The options that give these settings again."""
+    words = []
+    for name, value in settings.items():
+        if name in ("provider", "model", "base_url", "command"):
+            words += [f"--{name.replace('_', '-')}", value]
+        else:
+            words += ["--setting", f"{name}={json.dumps(value)}"]
+    return words
+
+
+def _show_first(case: Case, messages: Sequence[JsonObject], request: JsonObject | None) -> None:
+    """Show a case's request or, for want of a provider, its messages. Images are cut short."""
+    say()
+    say(f"The first request, for case {clipped(case.id)}:", "bold")
+    text = as_text(request, indent=2) if request else ""
+    for message in messages:
+        content = message["content"]
+        parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
+        for part in parts:
+            if part["type"] == "image":
+                whole = part["base64"]
+                text = text.replace(whole, f"{whole[:16]}… ({len(whole):,} characters)")
+        if not request:
+            said = "".join(part.get("text", f"[{part.get('media_type')}]") for part in parts)
+            text += f"{message['role']}:\n{textwrap.indent(said.rstrip(), '  ')}\n"
+    say_all(f"  {line}".rstrip() for line in text.removesuffix("\n").split("\n"))
+    if case.reference is not None:
+        say(f"Its reference, which is not sent: {clipped(as_text(case.reference), 200)}")
 
 
 def _summary(suite: Suite) -> _Summary:
@@ -192,6 +247,10 @@ def _show_summary(summary: _Summary) -> None:
         if len(rows) > _LABELS_SHOWN:
             say(f"--json also has the other {counted(len(rows) - _LABELS_SHOWN, 'label')}.")
         say()
+    if summary["metrics"]:
+        say(f"Metrics: {_metrics(summary)}")
+    if summary["metadata"]:
+        say(f"Metadata, for graders only: {some(list(map(clipped, summary['metadata'])))}")
     groups = (
         f"{summary['groups']:,}" if summary["groups"] else "none, so cases count as independent"
     )

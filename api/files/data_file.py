@@ -1,6 +1,7 @@
 """The rows of a data set's own file: JSON Lines, JSON, a table or Parquet, gzipped or not."""
 
 import gzip
+import re
 import tempfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -26,6 +27,12 @@ UNPACKED_BYTES = limits.SUITE_BYTES
 _GZIP, _PARQUET = b"\x1f\x8b", b"PAR1"
 _PARQUET_BATCH = 64
 _COLUMNS_SHOWN = 20
+_DOUBLE_DIGITS = 17
+_LONG_NUMBER = re.compile(r"[0-9](?:[0-9.]{17}|[eE][-+]?[0-9]{3})")
+_STRING_OR_NUMBER = re.compile(
+    r'"(?:[^"\\]++|\\.)*+"?|-?(?P<whole>[0-9]++)(?:\.(?P<places>[0-9]++))?'
+    r"(?:[eE][-+]?(?P<power>[0-9]++))?"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,10 +58,13 @@ class DataFormat:
                 is_json, lines = tables.text_lines(readable, suffix, encoding)
                 if not is_json:
                     yield from tables.delimited_rows(name, lines, self)
-                elif self.wrapper:
-                    yield from _unwrapped(name, joined(name, lines, UNPACKED_BYTES), self.wrapper)
                 else:
-                    yield from (row for row, _ in json_rows.values(name, lines))
+                    yield from self._json_rows(name, map(_with_digits_kept, lines))
+
+    def _json_rows(self, name: str, lines: Iterator[str]) -> Iterator[Row | Fault]:
+        if self.wrapper:
+            return _unwrapped(name, joined(name, lines, UNPACKED_BYTES), self.wrapper)
+        return (row for row, _ in json_rows.values(name, lines))
 
     def absent(self, cells: Cells) -> list[str]:
         headings = {plain(cell) for cell in cells if isinstance(cell, str)}
@@ -119,6 +129,22 @@ def _cell(cell: str | NotText, column: str, key: str | None) -> Json:
     return cell.value
 
 
+def _with_digits_kept(line: str) -> str:
+    """A line of JSON, with quotes around each number that would not survive being parsed."""
+
+    def kept(token: re.Match[str]) -> str:
+        if not token["whole"]:
+            return token[0]
+        digits = (token["whole"] + (token["places"] or "")).strip("0")
+        is_lost = len(token[0]) > limits.JSON_NUMBER_CHARACTERS or (
+            (token["places"] or token["power"])
+            and (len(digits) > _DOUBLE_DIGITS or len(token["power"] or "") > 2)
+        )
+        return f'"{token[0]}"' if is_lost else token[0]
+
+    return _STRING_OR_NUMBER.sub(kept, line) if _LONG_NUMBER.search(line) else line
+
+
 def _begins(path: Path, magic: bytes) -> bool:
     with opened(path) as stream:
         return stream.read(len(magic)) == magic
@@ -180,7 +206,7 @@ def _unwrapped(name: str, text: str, wrapper: str) -> Iterator[Row]:
 def _parquet_rows(path: Path) -> Iterator[Row]:
     name, number = file_name(path), 0
     try:
-        import pyarrow  # type: ignore[import-untyped, unused-ignore]
+        import pyarrow
         from pyarrow import parquet
     except ImportError:
         raise Unreadable(name, "reading Parquet needs an extra: pip install '.[parquet]'") from None

@@ -16,8 +16,8 @@ Row = tuple[str, Json]
 
 BLANK = " \t\r\n\ufeff"
 
-# A response may hold half a surrogate pair, and a data set's column any number.
-_LEFT_TO_THE_CALLER = {"lone_surrogate", "non_finite_number", "number_too_long"}
+# A response may hold half a surrogate pair, and an ignored key a NaN.
+_LEFT_TO_THE_CALLER = {"lone_surrogate", "non_finite_number"}
 _SPACE = re.compile(r"[ \t\r\n]*+")
 _FINDS_THE_END = json.JSONDecoder(parse_int=str, parse_float=str)
 _TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[\[\]{},\n]')
@@ -88,21 +88,14 @@ def values(name: str, lines: Iterator[str]) -> Iterator[tuple[Row | Fault, str |
 
 
 def document(name: str, text: str, *, lenient: bool = False) -> Json:
-    """The one JSON value of a file, or `Unreadable`.
-
-    `lenient` allows NaN and half pairs, and gives an integer that is too long as its digits.
-    """
+    """The one JSON value of a file, or `Unreadable`. `lenient` allows NaN and half pairs."""
     try:
         return strict_json.loads(text)
     except JsonError as error:
         if lenient and error.flaws.keys() <= _LEFT_TO_THE_CALLER:
-            return json.loads(text, parse_int=_integer)
+            return json.loads(text)
         where = f"{name}, line {error.line}" if error.line else name
         raise Unreadable(where, f"{error}{advice(text)}") from None
-
-
-def _integer(digits: str) -> int | str:
-    return int(digits) if len(digits) <= limits.JSON_NUMBER_CHARACTERS else digits
 
 
 def key_lines(text: str, depth: int = limits.JSON_DEPTH) -> dict[tuple[str, ...], int]:

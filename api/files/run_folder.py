@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from io import BufferedReader
 from pathlib import Path
 
+from evidence_ledger.protocols.shared import prompts
 from evidence_ledger.records import limits, strict_json
 from evidence_ledger.records.errors import Fault, IntegrityError, InvalidInput, quoted
 from evidence_ledger.records.events import TRIAL_ID
@@ -25,6 +26,7 @@ from .text_file import Unreadable
 
 PLAN = "plan.json"
 INPUTS = "inputs"
+MESSAGES = "messages"
 RESPONSES = "responses"
 
 _OWNER = re.compile(rb'"run": "([\w.-]+)",\s+"plan_hash": "([0-9a-f]{64})"')
@@ -51,9 +53,12 @@ def write(ledger: Connection, run: str, folder: Path) -> None:
     for name, content in _shared_files(shared).items():
         (folder / name).write_bytes(content)
     trials = []
-    for trial, content in _inputs(ledger, run):
-        with open(f"{folder}/{INPUTS}/{trial}.json", "xb") as file:
-            file.write(content)
+    for trial, files in _trial_files(ledger, run, shared):
+        if MESSAGES in files:
+            (folder / MESSAGES).mkdir(exist_ok=True)
+        for part, content in files.items():
+            with open(f"{folder}/{part}/{trial}.json", "xb") as file:
+                file.write(content)
         trials.append(trial)
     with (folder / PLAN).open("xb") as file:
         file.writelines(plan_lines(view, shared, trials))
@@ -77,10 +82,14 @@ def read(ledger: Connection, view: RunView, folder: Path) -> Iterator[ResponseRo
     for name, content in _shared_files(shared).items():
         yield from _changed(folder, name, content)
     trials, strays = [], set(os.listdir(folder / INPUTS))
-    for trial, content in _inputs(ledger, view["run"]):
+    # The messages only repeat the prompt and the inputs, so a folder need not have them.
+    parts = [part for part in (INPUTS, MESSAGES) if os.path.lexists(folder / part)]
+    for trial, files in _trial_files(ledger, view["run"], shared):
         trials.append(trial)
         strays.discard(f"{trial}.json")
-        yield from _changed(folder, f"{INPUTS}/{trial}.json", content)
+        for part in parts:
+            if part in files:
+                yield from _changed(folder, f"{part}/{trial}.json", files[part])
     for name in sorted(strays):
         yield Fault(_shown(INPUTS, name), "the plan has no such input; move it out of the folder")
     yield from _changed_plan(folder, plan_lines(view, shared, trials))
@@ -95,10 +104,21 @@ def _shared_files(shared: TrialPage) -> dict[str, bytes]:
     return files
 
 
-def _inputs(ledger: Connection, run: str) -> Iterator[tuple[str, bytes]]:
-    """Each trial's id and input file, in the plan's shuffled order."""
+def _trial_files(
+    ledger: Connection, run: str, shared: TrialPage
+) -> Iterator[tuple[str, dict[str, bytes]]]:
+    """Each trial's id, with its file for each folder, in the plan's shuffled order.
+
+    A trial has messages too if its prompt is a template, or its input a conversation.
+    """
+    is_template = shared.get("template", False)
     for trial in every("trials", ledger.trials, run, limit=limits.PAGE_ITEMS):
-        yield safe_id(trial["trial"]), strict_json.dumps(trial["input"]) + b"\n"
+        given = trial["input"]
+        files = {INPUTS: strict_json.dumps(given) + b"\n"}
+        if is_template or prompts.is_conversation(given):
+            messages = prompts.conversation(shared["prompt"], is_template, given)
+            files[MESSAGES] = strict_json.dumps({"messages": messages}) + b"\n"
+        yield safe_id(trial["trial"]), files
 
 
 def plan_lines(view: RunView, shared: TrialPage, trials: Iterable[str]) -> Iterator[bytes]:

@@ -41,7 +41,8 @@ def read_suite(
     may_have_data = "data" in keys if protocol else isinstance(manifest, dict)
     data = manifest.get("data") if may_have_data else None
     # Suites of the kinds that could always link to files elsewhere still may.
-    source.is_confined = data is not None or "files" in keys
+    if data is not None or "files" in keys:
+        source.confine()
     needs_prompt = protocol.default_prompt is None if protocol else MANIFEST not in source.found
     prompt = source.part(PROMPT, None if protocol else PLAIN, is_required=needs_prompt)
     schema = source.part(SCHEMA, None, is_required=False)
@@ -70,13 +71,17 @@ class _Folder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.is_confined = False
-        """Whether even the files with fixed names must lie in the folder, rather than link out."""
         self.faults: list[Fault] = []
         self.found: set[str] = set()
         self.documents: dict[str, str] = {}
         """The text of each JSON file that was read."""
         self._present = _listing(path)
+        self._is_confined = False
+
+    def confine(self) -> None:
+        """Require that even the files with fixed names, the manifest too, lie in the folder."""
+        self._is_confined = True
+        self.part(MANIFEST, {}, is_required=True)
 
     def part(self, name: str, default: Json, is_required: bool) -> Json:
         """The prompt's text or a JSON file's value, or else `default`."""
@@ -142,7 +147,7 @@ class _Folder:
 
     def _file(self, name: str) -> Path:
         try:
-            return inside(self.path, name) if self.is_confined else regular(self.path / name)
+            return inside(self.path, name) if self._is_confined else regular(self.path / name)
         except Unfit as error:
             raise Unreadable(name, str(error)) from None
 

@@ -127,11 +127,12 @@ def _headless_rows(
     """The rows of a table with no header. The separator is whichever gives them its width."""
     top = list(islice(lines, _ROWS_BEFORE_HEADER))
 
-    def fitting(separator: str) -> int:
-        return sum(len(cells) == len(header) for cells in csv.reader(top, delimiter=separator))
+    def fitting(separator: str) -> float:
+        widths = [len(cells) for cells in csv.reader(top, delimiter=separator) if cells]
+        return widths.count(len(header)) / max(len(widths), 1)
 
     separator = max(_SEPARATORS, key=fitting)
-    if not fitting(separator):
+    if fitting(separator) <= 0.5:
         raise Unreadable(name, f"its rows do not have the {len(header)} columns that are listed")
     records = _records(name, chain(top, lines), separator, 0)
     return table.rows([], chain([(name, header)], records))
