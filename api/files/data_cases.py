@@ -22,7 +22,7 @@ from .json_rows import Row
 from .suite_files import as_image, inside
 from .text_file import Unreadable
 
-_FIELDS = ("input", "id", "reference", "group", "split", "tags")
+_FIELDS = ("input", "id", "reference", "group", "split", "tags", "metadata")
 _ROWS_SEARCHED = 10_000
 """A column that none of so many rows has is taken to be misspelt."""
 _INDEX = re.compile("-?[0-9]{1,9}")
@@ -101,6 +101,7 @@ _CHECKS: Mapping[str, Callable[[Json], object]] = {
     "group": suite_values.name,
     "split": suite_values.name,
     "tags": _name_or_names,
+    "metadata": suite_values.names,
 }
 
 
@@ -139,16 +140,18 @@ def _misspelt(
     elif objects and not isinstance(top[0], Fault):
         first = objects[0]
         lists = [key for key, each in first.items() if isinstance(each, list)]
-        is_wrapper = len(top) == 1 and lists and unseen == wanted
-        advice = (
-            f'. If {quoted(lists[0])} holds its rows, say so under "rows"' if is_wrapper else ""
-        )
+        if len(top) == 1 and lists and unseen == wanted:
+            message = (
+                f"{file} is one object, with none of the columns that are named. "
+                f'If {quoted(lists[0])} holds its rows, add "rows": {quoted(lists[0])}'
+            )
+            yield Fault(f"{MANIFEST}, data", message)
+            return
         for column, key in reversed(unseen.items()):
             outer = column.partition(".")[0]
             inner = first.get(outer)
             present = [f"{outer}.{each}" for each in inner] if isinstance(inner, dict) else first
-            fault = no_column(key, column, file, present)
-            yield Fault(fault.where, fault.message + advice)
+            yield no_column(key, column, file, present)
 
 
 def _at(value: Json, path: str) -> Json:
@@ -227,11 +230,16 @@ class _CaseMaker:
                 "split": _text(self._value("split", row)),
                 "tags": self._tags(row),
             }
+            if self._keeps_metadata:
+                case["metadata"] = _metadata(self._others(row))
         except Unfit as error:
             return Fault(where, str(error))
-        if self._keeps_metadata:
-            case["metadata"] = _metadata({k: row[k] for k in row if k not in self._taken})
         return where, case
+
+    def _others(self, row: JsonObject) -> JsonObject:
+        if "metadata" in self._data:
+            return {column.name: column.value(row) for column in self._columns["metadata"]}
+        return {name: value for name, value in row.items() if name not in self._taken}
 
     def _value(self, field: str, row: JsonObject) -> Json:
         """The value of a field that has one column, or None if it is empty."""

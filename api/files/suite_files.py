@@ -57,10 +57,11 @@ def as_image(content: bytes) -> Image | None:
     return {"type": "image", "media_type": f"image/{match.lastgroup}", "base64": encoded}
 
 
-def with_images(folder: Path, case_input: Json) -> Json:
+def with_images(folder: Path, case_input: Json, is_eager: bool) -> Json:
     """An input with each image by its content. Raises `Unfit`, with a whole message.
 
     An image is `{"type": "image", "file": …}`, Hugging Face's `{bytes, path}`, or bare bytes.
+    Unless `is_eager`, an object that only resembles the first, or has null for bytes, is data.
     """
     room = _IMAGE_BYTES
 
@@ -85,13 +86,13 @@ def with_images(folder: Path, case_input: Json) -> Json:
 
     def frozen(value: Json) -> Json:
         match value:
-            case str():
+            case str() | int() | float() | None:
                 return value
-            case {"type": "image", "file": str(name), **others}:
-                if others.keys() - {"media_type"}:
-                    raise Unfit(f"the image {quoted(name, 255)} may have only type and file")
+            case {"type": "image", "file": str(name)} if len(value) == 2:
                 return from_file(name)
-            case {"bytes": None, "path": str(name), **others} if not others:
+            case {"type": "image", "file": str(name)} if is_eager:
+                raise Unfit(f"the image {quoted(name, 255)} may have only type and file")
+            case {"bytes": None, "path": str(name)} if is_eager and len(value) == 2:
                 return from_file(name)
             case bytes(content) | {"bytes": bytes(content), "path": _}:
                 return image("the image", content)

@@ -140,7 +140,7 @@ class _Folder:
         if isinstance(row, Fault) or not isinstance(case := row[1], dict):
             return row
         try:
-            case["input"] = with_images(self.path, case.get("input"))
+            case["input"] = with_images(self.path, case.get("input"), self._is_confined)
         except Unfit as error:
             return Fault(row[0], str(error))
         return row

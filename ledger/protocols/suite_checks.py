@@ -239,7 +239,9 @@ class _Builder:
         if position < limits.CASES and self._bytes <= limits.SUITE_BYTES:
             return True
         size = limits.SUITE_BYTES // limits.MIB
-        self._fault(f"a suite holds at most {limits.CASES:,} cases and {size} MiB of inputs")
+        most = f"a suite holds at most {limits.CASES:,} cases and {size} MiB of inputs"
+        advice = " and metadata; list the columns that graders need under data.metadata"
+        self._fault(most + advice * bool(case.metadata))
         return False
 
     def _metadata(self, value: Json) -> JsonObject | None:

@@ -13,7 +13,7 @@ import sys
 import openpyxl
 import pytest
 
-from evidence_ledger import read_suite
+from evidence_ledger import read_suite, schemas
 from evidence_ledger.api.files import data_file
 from evidence_ledger.protocols.suite_checks import as_json, from_json
 from evidence_ledger.records import limits
@@ -137,7 +137,7 @@ def test_row_numbers_run_on_through_several_files(suite):
 def test_a_wrapped_list_is_found_by_its_key_and_a_fault_has_its_line(suite):
     text = json.dumps({"canary": "x", "examples": ROWS}, indent=1)
     assert suite(text.encode(), "d.json", rows="examples").cases() == CASES
-    assert 'If "examples" holds its rows' in suite(None, "d.json").faults()[0]
+    assert 'If "examples" holds its rows' in suite(None, "d.json").fault()
     assert suite(None, "d.json", rows="exampels").fault() == (
         f'{suite.at("rows")}, data.rows: d.json has no key "exampels"; it has "canary", "examples"'
     )
@@ -200,7 +200,7 @@ def test_a_table_with_no_header_is_read_by_its_listed_columns(suite):
     case = {"id": "1", "input": {"q": "Two\nlines?", "A": "1; 2", "B": "None"}, "reference": "B"}
     assert suite(table(rows, header=False), "d.csv", **data).cases() == [case, case | {"id": "2"}]
     assert 'list its columns under "columns"' in suite(None, "d.csv").fault()
-    assert "do not have the 2 columns" in suite(None, "d.csv", columns=["q", "a"]).fault()
+    assert "not have the 3 columns" in suite(None, "d.csv", columns=["q", "A", "a"]).fault()
     assert 'has no column "a"' in suite(None, "d.csv", columns=["q", "b"]).fault()
 
 
@@ -218,6 +218,14 @@ def test_groups_splits_and_tags_come_from_columns_and_graders_still_see_them(sui
     assert [case[key] for key in ("id", "group", "split", "tags")] == ["7", "3", "test", ["x"]]
     assert {"q": case["input"], **case["metadata"]} == row
     assert suite([row], tags=["t", "level"]).column("tags") == [["t=x", "level=2"]]
+
+
+def test_metadata_that_is_too_much_for_a_suite_can_be_chosen(suite, monkeypatch):
+    monkeypatch.setattr(limits, "SUITE_BYTES", 1000)
+    rows = [{"q": "?", "a": "x", "pages": "x" * 600, "by": {"name": "Ada"}}] * 3
+    assert "under data.metadata" in suite(rows).fault()
+    assert suite(rows, metadata=["by.name"]).column("metadata") == [{"by.name": "Ada"}] * 3
+    assert suite(rows, metadata=[]).column("metadata") == [None] * 3
 
 
 def test_a_decision_suite_drops_other_columns_and_reads_references_as_text(suite):
@@ -324,6 +332,14 @@ def test_a_file_of_cases_may_have_metadata_and_images(suite):
     row = {"id": "a", "input": '{"type": "image", "file": "1.png"}', "reference": "x"}
     suite(table([row | {"metadata.by": "Ada"}]), "cases.csv", manifest={"data": None})
     assert suite.cases() == [row | {"input": image(PNG, "png"), "metadata": {"by": "Ada"}}]
+
+
+def test_what_only_resembles_an_image_is_still_data_in_a_decision_suites_cases(suite):
+    suite.write("prompt.md", b"Decide.")
+    given = [{"type": "image", "file": "/a.iso", "size": 3}, {"bytes": None, "path": "/a"}]
+    rows = [{"id": "a", "input": given, "reference": "yes"}]
+    assert suite(rows, "cases.jsonl", DECISION | {"data": None}).cases() == rows
+    assert "may have only type and file" in suite(rows, "cases.jsonl", {"data": None}).fault()
 
 
 def test_graders_files_are_frozen_with_the_suite_and_it_needs_no_folder_afterwards(suite):
@@ -462,6 +478,11 @@ def test_a_pattern_that_misses_references_is_one_line_with_three_of_them(suite):
         'd.jsonl, line 1: reference_pattern finds nothing in the reference "## 0". '
         'There are 1,000 like this; the next are line 3 ("## 2") and line 5 ("## 4").'
     )
+
+
+def test_the_published_schema_has_the_keys_of_data_that_the_reader_takes(suite):
+    keys = schemas.load("suite")["$defs"]["data"]["properties"]
+    assert set(suite(x=1).fault().partition("is not one of ")[2].split(", ")) == set(keys)
 
 
 def test_the_encoding_can_be_named_but_columns_belong_in_the_manifest(suite):
