@@ -37,6 +37,7 @@ from .options import (
     wants_json,
 )
 from .output import advise, end_if_json, note, say, show, table
+from .prices import Prices, keep_prices, price_options
 from .reports import no_trials_option, present
 from .settings import judge_options, settings_options
 from .start import MADE, PLAN_NAMES
@@ -61,6 +62,7 @@ class Choices:
     gate_limits: Limits
     settings: JsonObject
     judge: JsonObject
+    prices: Prices | None
 
     def checked(self, suite: Suite, run: str, candidate: str) -> JsonObject:
         """The keywords for `Connection.plan`. It raises every fault that needs no ledger."""
@@ -94,6 +96,7 @@ plan_options = option_group(
     settings_options,
     judge_options,
     gate_options,
+    price_options,
 )(Choices)
 
 
@@ -150,6 +153,7 @@ def plan(
         # A large suite and its trials together would need twice the memory.
         del suite
         view = ledger.plan(suite_id, run, candidate, retrospective=retrospective, **terms)
+        keep_prices(ledger, run, choices.prices)
         try:
             if output:
                 run_folder.write(ledger, run, output)

@@ -40,6 +40,7 @@ from .options import (
 )
 from .output import advise, note, say, say_json, show
 from .plan import Choices, make_ledger, plan_options, warn
+from .prices import keep_prices
 from .reports import no_trials_option, present
 from .settings import JUDGE, private_url
 from .start import MADE
@@ -121,6 +122,7 @@ def run(
             note(f"Froze run {name}: {counted(view['planned_trials'], 'trial')}.")
         else:
             note(_standing(view))
+        keep_prices(ledger, name, choices.prices)
         if code := _answer(ledger, view, asking, pace) or grade_run(
             ledger, name, programs, pace, judging
         ):

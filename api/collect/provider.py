@@ -59,6 +59,10 @@ class Reply:
     output_tokens: int | None = None
     logprobs: list[JsonObject] | None = None
     """If asked for: `{token, logprob, top_logprobs}` for each token of the final text."""
+    cached_tokens: int | None = None
+    """The part of `input_tokens` that was read from a cache."""
+    reasoning_tokens: int | None = None
+    """The part of `output_tokens` that was spent on reasoning."""
 
     @property
     def text(self) -> str:
@@ -76,7 +80,9 @@ class Reply:
             name: None if text is None else str(text).encode(errors="replace").decode()
             for name, text in named.items()
         }
-        return facts | {"tokens": {"input": self.input_tokens, "output": self.output_tokens}}
+        tokens = {"input": self.input_tokens, "output": self.output_tokens}
+        parts = {"cached": self.cached_tokens, "reasoning": self.reasoning_tokens}
+        return facts | {"tokens": tokens | {k: n for k, n in parts.items() if n is not None}}
 
 
 @dataclass(eq=False, repr=False)

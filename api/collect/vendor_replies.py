@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from evidence_ledger.records.runs import Cause
 from evidence_ledger.records.strict_json import Json, JsonObject
+from evidence_ledger.records.usage import tokens_of
 
 from .provider import Failure, Reply
 
@@ -48,7 +49,7 @@ def openai(body: Json) -> Reply:
     text = content if isinstance(content, str) else _joined(content, "text")
     logprobs = _object(choice.get("logprobs")).get("content")
     return replace(
-        _reply(body, text, choice.get("finish_reason"), "prompt_tokens", "completion_tokens"),
+        _reply(body, text, choice.get("finish_reason")),
         logprobs=logprobs if isinstance(logprobs, list) else None,
     )
 
@@ -104,25 +105,18 @@ def _joined(parts: Json, kind: str) -> str:
     )
 
 
-def _reply(
-    body: JsonObject,
-    text: str,
-    stop_reason: Json,
-    read: str = "input_tokens",
-    written: str = "output_tokens",
-) -> Reply:
+def _reply(body: JsonObject, text: str, stop_reason: Json) -> Reply:
     def string(value: Json) -> str | None:
         return value if isinstance(value, str) else None
 
-    def count(name: str) -> int | None:
-        value = _object(body.get("usage")).get(name)
-        return value if type(value) is int and 0 <= value < 2**53 else None
-
+    tokens = tokens_of(body.get("usage"))
     return Reply(
         text.encode(errors="surrogatepass"),
         reported_model=string(body.get("model")),
         response_id=string(body.get("id")),
         stop_reason=string(stop_reason),
-        input_tokens=count(read),
-        output_tokens=count(written),
+        input_tokens=tokens["input"],
+        output_tokens=tokens["output"],
+        cached_tokens=tokens["cached"],
+        reasoning_tokens=tokens["reasoning"],
     )

@@ -59,15 +59,17 @@ def test_the_curl_collector_works(bench, run_against_a_server):
     assert "3 of 3 receipts" in bench.verify("--receipts", bench.root / "receipts.jsonl").out
 
 
-def test_three_commands_give_a_verified_report(cli, vendor, starter_folder, tmp_path, monkeypatch):
+@pytest.mark.parametrize("holding", ["verify", "--init"])
+def test_the_commands_give_a_report(cli, vendor, starter_folder, tmp_path, monkeypatch, holding):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OPENAI_BASE_URL", vendor.url)
     words = {"my-suite": starter_folder, "http://127.0.0.1:8000/v1": vendor.url}
     shown = ""
-    for line in block("console", "--init").splitlines():
+    for line in block("console", holding).splitlines():
         shown += cli(*(words.get(word, word) for word in shlex.split(line)[1:])).out
         words.setdefault("VKEY", re.search(r"\S+\+[0-9a-f]{8}\+\S+", shown)[0])
     assert len(vendor.seen) == 60
-    assert "Report recomputed" in shown
+    assert ("Report recomputed" if holding == "verify" else "(scored)") in shown
 
 
 def test_the_example_provider_works():
