@@ -1,6 +1,7 @@
 """A run of the reflection benchmark: checking its adapters, planning it, and collecting it."""
 
 import json
+import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from hashlib import sha256
@@ -10,7 +11,7 @@ from tempfile import TemporaryDirectory
 from evidence_ledger.chain.canonical import canonical
 from evidence_ledger.protocols.contract import Keys
 from evidence_ledger.protocols.reflection.cases import ABLATION, SLOT_OF, track_of
-from evidence_ledger.records import limits
+from evidence_ledger.records import limits, usage
 from evidence_ledger.records.errors import InvalidInput, NotFound, Refused, Unavailable, quoted
 from evidence_ledger.records.interface import Connection
 from evidence_ledger.records.runs import Cause, Submission, Via
@@ -184,6 +185,7 @@ def _played(adapter: Adapter, trial: TrialView) -> Submission:
     """A trial's response. A proxy's calls are attached as evidence, and no figure rests on them."""
     calls = adapter.voice.calls if isinstance(adapter, Proxy) else []
     calls.clear()
+    began = time.monotonic()
     try:
         body = encoded({"tier": str(adapter.tier), **play(adapter, trial["input"])})
     except Failure:
@@ -194,8 +196,13 @@ def _played(adapter: Adapter, trial: TrialView) -> Submission:
         raise TrialFault(cause, said) from None
     if not calls:
         return Submission(body)
+    facts = {
+        "reported_model": calls[-1].get("reported_model"),
+        "tokens": usage.tokens_of_all(calls),
+        "latency_ms": round((time.monotonic() - began) * 1000),
+    }
     attachments = {
-        "call": encoded({"reported_model": calls[-1].get("reported_model")}),
+        "call": encoded(facts),
         "transcript": b"".join(encoded(call) + b"\n" for call in calls),
     }
     return Submission(body, attachments=attachments)

@@ -3,6 +3,7 @@
 The senders of responses declare these numbers, and no stored report rests on them.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple, TypedDict
 
 from .reports import Count
@@ -13,6 +14,7 @@ MOST = 100_000_000
 PRICES = "token_prices"
 """The kind of annotation that holds a run's `Prices`."""
 HIGHEST_PRICE = 1_000_000_000
+_TOKENS = ("input", "output", "cached", "reasoning")
 
 
 class Spent(NamedTuple):
@@ -91,7 +93,15 @@ def spent(call: JsonObject) -> Spent | None:
 
 def tokens_of(usage: Json) -> dict[str, int | None]:
     """A vendor's `usage` object as the `tokens` of a `call` attachment."""
-    return dict(zip(("input", "output", "cached", "reasoning"), _counts(usage), strict=True))
+    return dict(zip(_TOKENS, _counts(usage), strict=True))
+
+
+def tokens_of_all(calls: Iterable[JsonObject]) -> dict[str, int]:
+    """The `tokens` of a response that took several calls: each count that all of them gave."""
+    counts = zip(*(spent(call) or () for call in calls), strict=False)
+    return {
+        name: sum(each) for name, each in zip(_TOKENS, counts, strict=False) if None not in each
+    }
 
 
 def _counts(usage: Json) -> tuple[int | None, int | None, int | None, int | None]:

@@ -150,8 +150,8 @@ class Context(TypedDict):
     splits: list[SplitUse]
     explanations: Explanations | None
     """Null until a reviewer has judged one."""
-    usage: Usage | None
-    """Tokens, latency and cost. Null until the run has a report."""
+    usage: NotRequired[Usage | None]
+    """Tokens, latency and cost. Null until the run has a report. Version 0.1.0 gave none."""
 
 
 class ReportView(Report):

@@ -117,8 +117,9 @@ class SqliteStore:
                 connection, is_kept = self._idle.pop(), True
             except IndexError:
                 # One opened on a read-only folder would go stale, or keep writers out, later on.
-                is_kept = self.is_writable and not self._migrated
-                connection = self._migrated.connect() if self._migrated else self._connect()
+                copy = self._migrated
+                is_kept = self.is_writable and not copy
+                connection = copy.connect() if copy else self._connect()
                 connection.execute("PRAGMA query_only = ON")
             connection.execute("BEGIN")
             try:
@@ -143,6 +144,10 @@ class SqliteStore:
                     # The index of blob ids outgrows the default of 2 MB, and batches thrash it.
                     connection.execute("PRAGMA cache_size = -65536")
                     self._settle(connection)
+                if self._migrated:
+                    # The folder could not be written when it was opened, but that may have passed.
+                    migrate(connection)
+                    self._migrated = None
                 connection.execute("BEGIN IMMEDIATE")
                 yield (session := SqliteSession(connection))
                 session.log.flush()

@@ -12,6 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from evidence_ledger.api.http.routes import ROUTES
 from evidence_ledger.api.render import REPORT_FORMATS
 from tests.api.http.sites import answer
+from tests.protocols.task import tasks
 
 
 @pytest.fixture
@@ -148,6 +149,20 @@ def test_a_reviewer_reads_the_responses_of_its_run_and_judges_them(site, scored,
     assert site.ledger.run(scored)["context"]["explanations"]["unclear"] == 1
     assert "reference" not in cli("trials", scored, "--format", "csv", *place).out
     cli("trial", scored, first["trial"], *place, code=2)
+
+
+def test_metrics_give_a_tasks_values_once_it_has_them(site):
+    def values():
+        reply = site.ask("GET", "/metrics", token=site.ledger.create_token("reader")["token"])
+        families = {f.name: f.samples for f in text_string_to_metric_families(reply.body.decode())}
+        own = (s for s in families["evidence_ledger_metric_value"] if s.labels["run"] == "valued")
+        return {sample.labels["metric"]: sample.value for sample in own}
+
+    suite = tasks.task(["a", "b"], tasks.JUDGE, tasks.EXACT, name="valued")
+    tasks.scored(site.ledger, suite, ["a", "x"], "valued")
+    assert values() == {"accuracy": 0.5}
+    tasks.graded(site.ledger, ["Score: 5", "Score: 2"], "valued")
+    assert values() == {"accuracy": 0.5, "quality": 3.5}
 
 
 def test_metrics_count_every_trial_and_give_no_agreement_for_an_open_run(site, scored):

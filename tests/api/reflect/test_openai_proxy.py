@@ -111,6 +111,9 @@ def test_a_run_on_any_suite_keeps_the_calls_and_never_the_key(own, ledger, vendo
     calls = [json.loads(c) for role, b in blobs if role == "transcript" for c in b.splitlines()]
     assert [call["messages"] for call in calls] == [s.body["messages"] for s in vendor.seen[1:]]
     assert not any(b"sk-only" in content for _, content in blobs)
+    used = report["context"]["usage"]
+    assert used["input_tokens"]["total"] == sum(call["tokens"]["input"] for call in calls) > 0
+    assert used["latency_ms"]["reported"] == 3
 
 
 def test_a_model_that_names_no_action_gives_invalid_trials(own, vendor):
