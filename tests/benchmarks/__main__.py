@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from tests.benchmarks import bulk, large, receipts, startup
+from tests.benchmarks import bulk, large, receipts, startup, tasks
 from tests.benchmarks.figures import HEADING, Settings
 
 PARTS = {
@@ -16,6 +16,8 @@ PARTS = {
     "mlflow": receipts.beside_mlflow,
     "import": bulk.imports,
     "replay": bulk.replay,
+    "gsm8k": tasks.scoring,
+    "humaneval": tasks.grading,
     "help": startup.help_text,
     "stalls": large.stalls_in_the_server,
     "growth": large.growth,
