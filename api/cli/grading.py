@@ -21,10 +21,11 @@ from ..collect.graders.programs import require_gradable as require_gradable
 from ..collect.job import Job
 from ..collect.pacing import Pace
 from ..collect.provider import Access
+from ..render import run_report
 from ..render.wording import counted
 from .collect import conclude, env_option, pace_options, work
 from .options import Place, ledger_options, option, option_group, wants_json
-from .output import advise, note, say_json
+from .output import advise, note, say_json, show
 from .reports import no_trials_option, present
 from .settings import JUDGE, judge_options, private_url
 
@@ -82,9 +83,13 @@ def grade(
             if wants_json():
                 say_json(ledger.run(run))
             return status
-        present(ledger, ledger.report(run, trials=False), no_trials)
-        if not wants_json():
+        report = ledger.report(run, trials=False)
+        if wants_json():
+            present(ledger, report, no_trials)
+        else:
+            show(run_report.short(ledger, report))
             note()
+            advise("For the whole report", place, "report", run)
             advise("Next, verify it", place, "verify", "--key", ledger.identity()["vkey"])
     return 0
 
@@ -165,12 +170,6 @@ def _job(
     ledger: Connection, run: str, metric: str, kind: str, programs: Programs, wishes: Wishes
 ) -> Job:
     view = ledger.grade(run, metric)
-    if view["state"] == "abandoned":
-        raise Refused(
-            "run_abandoned",
-            f'Run "{view["run"]}" was abandoned, and a grader is asked only once. To grade the '
-            f'responses anew, rescore "{run}". To grade another metric, name it with --metric.',
-        )
     if kind in code.KINDS:
         return code.job_for(ledger, view, programs)
     with _in_the_judges_words():

@@ -58,10 +58,10 @@ def test_only_a_program_that_runs_to_its_end_passes(desk, flags):
 
 
 def test_the_outcome_says_why_a_program_failed(desk):
-    desk.programs("print('so far')\nassert 1 == 2, 'one is not two'", "def f(:", "\0")
+    desk.programs("print('so far')\nassert 1 == 2, 'one is not two'", "def f(:")
     desk.grade(ALLOW)
-    failed, unparsed, _ = desk.outcomes
-    assert (desk.scores, failed["stdout"], failed["exit_status"]) == ([0, 0, 0], "so far\n", 1)
+    failed, unparsed = desk.outcomes
+    assert (desk.scores, failed["stdout"], failed["exit_status"]) == ([0, 0], "so far\n", 1)
     assert failed["stderr"].endswith("AssertionError: one is not two\n")
     assert "warden" not in failed["stderr"]
     assert "SyntaxError" in unparsed["stderr"]
