@@ -1,19 +1,16 @@
 """`grade`: putting a run's responses to its judges and programs."""
 
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, cast
 
 import click
 
-from evidence_ledger.records.errors import InvalidInput, LedgerError, Refused, quoted
+from evidence_ledger.records.errors import InvalidInput, Refused, quoted
 from evidence_ledger.records.interface import Connection
 from evidence_ledger.records.reports import MetricFigures
 from evidence_ledger.records.strict_json import JsonObject
 
-from ..collect import run_settings
+from ..collect import judges, run_settings
 from ..collect.asking import Wishes, jobs_for
 from ..collect.graders import programs as code
 from ..collect.graders.programs import Programs
@@ -121,7 +118,7 @@ def grade_run(
     on_all_cores = replace(pace, concurrency=code.cores(), rate=None)
     for name, job in jobs.items():
         note(f"Grading {name}: {counted(job.view['planned_trials'], 'trial')}, in run {job.run}.")
-        with _in_the_judges_words():
+        with judges.in_their_words():
             status = work([job], on_all_cores if kinds[name] in code.KINDS else pace)
         if status:
             return status
@@ -172,15 +169,5 @@ def _job(
     view = ledger.grade(run, metric)
     if kind in code.KINDS:
         return code.job_for(ledger, view, programs)
-    with _in_the_judges_words():
+    with judges.in_their_words():
         return jobs_for(ledger, [view["run"]], wishes)[0]
-
-
-@contextmanager
-def _in_the_judges_words() -> Iterator[None]:
-    """Make a provider's advice name the judge's options, and not the candidate's."""
-    try:
-        yield
-    except LedgerError as error:
-        error.message = re.sub(r"--(?=(base-url|command|model)\b)", "--judge-", error.message)
-        raise

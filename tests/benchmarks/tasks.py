@@ -73,6 +73,9 @@ def scoring(settings):
 
 
 def grading(settings):
+    if not shutil.which("bwrap"):
+        click.echo("Without bubblewrap, HumanEval is left out.", err=True)
+        return
     if _lacks_data():
         return
     suite, responses = humaneval(SHARED, settings.folder)
