@@ -187,6 +187,7 @@ SELECT
     1.0 * json_extract(m.figures, '$.interval[0]') AS interval_low,
     1.0 * json_extract(m.figures, '$.interval[1]') AS interval_high,
     1.0 * json_extract(m.figures, '$.over_valid') AS over_valid,
+    1.0 * json_extract(m.figures, '$.with_retried_as_worst') AS with_retried_as_worst,
     json_extract(m.figures, '$.ungraded') AS ungraded,
     json_extract(m.figures, '$.pass_at') AS pass_at,
     m.graded_by

@@ -13,11 +13,12 @@ from .wording import Numeral, clipped, counted
 
 _NAMES = {
     "input_tokens": "input tokens",
-    "cached_tokens": "of them, cached",
+    "cached_tokens": "cached, of those",
     "output_tokens": "output tokens",
-    "reasoning_tokens": "of them, reasoning",
+    "reasoning_tokens": "reasoning, of those",
     "latency_ms": "latency",
 }
+_PARTS = ("cached_tokens", "reasoning_tokens")
 _HEADER = ("figure", "total", "median", "95th percentile", "responses that gave it")
 
 
@@ -55,8 +56,10 @@ def _parts(report: Keys) -> Iterator[tuple[str | None, RunUsage]]:
 
 
 def _reported(used: RunUsage) -> dict[str, Measured]:
+    """The figures that any response gave, without the parts that came to zero."""
     figures = cast(dict[str, Measured], used)
-    return {key: figures[key] for key in _NAMES if figures[key]["reported"]}
+    given = (key for key in _NAMES if figures[key]["reported"])
+    return {key: figures[key] for key in given if figures[key]["total"] or key not in _PARTS}
 
 
 def _why_none(used: RunUsage) -> Words:
@@ -90,13 +93,15 @@ def _amount(used: RunUsage) -> str:
 
 
 def _phrases(used: RunUsage) -> Iterator[str]:
-    def part(figure: Measured) -> str:
-        share = f" (from {figure['reported']:,} of {counted(used['responses'], 'response')})"
-        return share * (figure["reported"] < used["responses"])
+    def part(*figures: Measured) -> str:
+        fewest = min(each["reported"] for each in figures)
+        share = f" (from {fewest:,} of {counted(used['responses'], 'response')})"
+        return share * (fewest < used["responses"])
 
     sides = {"input": used["input_tokens"], "output": used["output_tokens"]}
-    if told := [f"{s['total']:,} {name}{part(s)}" for name, s in sides.items() if s["reported"]]:
-        yield f"{' and '.join(told)} tokens"
+    if told := {name: each for name, each in sides.items() if each["reported"]}:
+        totals = " and ".join(f"{each['total']:,} {name}" for name, each in told.items())
+        yield f"{totals} tokens{part(*told.values())}"
     if (latency := used["latency_ms"])["reported"]:
         median, slow = (_duration(each or 0) for each in (latency["median"], latency["p95"]))
         yield f"median latency {median}, 95th percentile {slow}{part(latency)}"

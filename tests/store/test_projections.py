@@ -21,6 +21,8 @@ from evidence_ledger.records.runs import (
     Via,
 )
 from evidence_ledger.records.suites import Case, Definition
+from evidence_ledger.records.usage import Spent
+from evidence_ledger.runs import figures
 from evidence_ledger.runs.state import MemoryState
 
 TIME = "2031-05-06T07:08:09.000Z"
@@ -130,6 +132,21 @@ def test_remarks_come_in_order_by_run_and_type(kept):
     for remark in remarks:
         kept().add_remark(remark)
     assert list(kept().remarks("r1", note)) == [remarks[0], remarks[3]]
+
+
+def test_calls_come_in_order_by_run_until_they_are_erased(kept):
+    spent = [Spent(n, None, 0, None, 10**8) for n in range(3)]
+    for seq, name in enumerate(["r1", "r2", "r1"]):
+        kept().add_call(name, seq, spent[seq])
+    assert list(kept().calls("r1")) == [spent[0], spent[2]]
+    assert [kept().erase_call("r1", seq) for seq in (0, 0, 1)] == [True, False, False]
+    assert [list(kept().calls(name)) for name in ("r1", "r2")] == [[spent[2]], [spent[1]]]
+
+
+def test_a_runs_usage_is_as_last_put(kept):
+    for totals in (figures.totals([Spent(1, 2, 3, 4, 5)]), figures.totals([])):
+        kept().put_usage("r1", totals)
+        assert (kept().usage("r1"), kept().usage("r2")) == (totals, None)
 
 
 def test_a_grant_is_as_last_put(kept):

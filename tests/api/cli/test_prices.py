@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from evidence_ledger.api.render import terminal, usage
 from tests.service.kit import finish, folder_of
 from tests.service.test_usage import answered, call
 
@@ -25,7 +26,21 @@ def test_a_report_says_that_a_total_is_a_part_and_its_prices_are_not_kept(ledger
     assert "Cost" not in cli("report", "r", *place).out
 
 
-@pytest.mark.parametrize("kind", ["json", "md", "html"])
+def test_the_short_form_marks_a_part_and_what_was_rescored(ledger):
+    def said(report):
+        return [line.text for line in terminal.lines(usage.summary(report))]
+
+    answered(ledger, [call(100, 10, 200), call(None, None, 400)])
+    assert said(finish(ledger)) == [
+        "Usage: 100 input and 10 output tokens (from 1 of 2 responses); "
+        "median latency 300 ms, 95th percentile 390 ms"
+    ]
+    assert said(ledger.rescore("r", "again", intake={"strip": True})) == [
+        "Usage: Nothing was spent anew: the responses are those of run r."
+    ]
+
+
+@pytest.mark.parametrize("kind", ["json", "md", "html", "junit"])
 def test_every_whole_report_has_the_cost(ledger, place, cli, kind):
     answered(ledger, [call(4_000_000, 234_000)])
     finish(ledger)
