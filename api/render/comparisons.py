@@ -11,7 +11,7 @@ from evidence_ledger.records.views import GateResult, ReportView
 
 from .blocks import Bar, Block, Cell, Notice, Section, Table, Text
 from .protocols import view, view_of
-from .spans import Span, badge, code, plain, run_link
+from .spans import Span, badge, plain, run_link
 from .wording import (
     NOT_ASSESSED,
     STATUSES,
@@ -64,7 +64,7 @@ def _sides(ledger: Connection, metric: str | None, pairs: Sequence[Keys]) -> Sec
     for run in sides:
         own = view_of(ledger, ledger.run(run)).cautions(metric)
         cautions += [Notice(n.code, (run_link(run), f": {plain(n.words)}"), n.tone) for n in own]
-    return Section("", [Table((*RUN_HEADER, code(clipped(metric))), rows), *cautions])
+    return Section("", [Table((*RUN_HEADER, clipped(metric, 24)), rows), *cautions])
 
 
 def run_row(run: Keys) -> Sequence[Cell]:

@@ -59,7 +59,7 @@ def of(ledger: Connection, stored: Keys, breakdown: bool = True) -> Iterator[Blo
         yield Section(f"The frozen gate is {verdict}", [table, Text(note, "quiet")], "gate")
     yield _plan(run, report["provenance"]["settings"], report["plan"].get("note"))
     yield _provenance(report)
-    yield _context(name, context, report, own.comparable)
+    yield _context(name, context, report)
     yield Text(wording.NOT_ASSESSED, "quiet")
 
 
@@ -287,12 +287,12 @@ def _provenance(report: ReportView) -> Section:
     return Section("Provenance", [Facts(facts)], "provenance", "half")
 
 
-def _context(run: str, context: Context, report: Keys, comparable: bool = False) -> Section:
+def _context(run: str, context: Context, report: Keys) -> Section:
     blocks = [*_remarks(run, context, report)]
     if derived := context["derived_runs"][-_LATEST:]:
         names = [part for name in derived for part in (", ", run_link(name))][1:]
         blocks.append(Text(("Its responses were judged anew in ", *names, ".")))
-    blocks += _siblings(run, context["siblings"], comparable)
+    blocks += _siblings(run, context["siblings"], report)
     runs = counted(context["runs_in_ledger"], "run")
     events = counted(context["ledger_size"], "event")
     return Section(f"Context, as of a ledger with {runs} and {events}", blocks, "since")
@@ -327,7 +327,7 @@ def _redaction(run: str, each: views.Redaction) -> Words:
     return f"the {each['role']} of ", *about, ", ", _reasoned(each)
 
 
-def _siblings(run: str, siblings: Sequence[views.Sibling], comparable: bool) -> Iterator[Block]:
+def _siblings(run: str, siblings: Sequence[views.Sibling], report: Keys) -> Iterator[Block]:
     if not siblings:
         yield Text("No other run shares a case with this one.")
         return
@@ -341,10 +341,11 @@ def _siblings(run: str, siblings: Sequence[views.Sibling], comparable: bool) -> 
         if not has_metrics:
             figures.insert(0, wording.number(None) if agreements is None else agreements)
         compare = Span("Compare", "action", link=address("compare", run=[run, each["run"]]))
-        has_figure = agreements is not None or headline.get("value") is not None
-        rows.append(
-            [*comparisons.run_row(each), *figures, compare if comparable and has_figure else ""]
-        )
+        comparable = agreements is not None and "agreements" in report
+        if "metric" in headline and "metric" in report:
+            values = headline["value"], report["value"]
+            comparable = headline["metric"] == report["metric"] and None not in values
+        rows.append([*comparisons.run_row(each), *figures, compare if comparable else ""])
     titles = ["result"] if has_metrics else ["agree", "share"]
     yield Table((*comparisons.RUN_HEADER, *titles, None), rows)
 

@@ -74,16 +74,17 @@ def on_scale(scale: Sequence[float]) -> str:
     """The words that follow a metric whose worst and best values are not 0 and 1."""
     low, high = sorted(scale)
     lower = ", lower is better" * (scale[0] > scale[1])
-    return f" ({score(low)} to {score(high)}{lower})" if lower or (low, high) != (0, 1) else ""
+    is_usual = not lower and (low, high) == (0, 1)
+    return "" if is_usual else f" (scale {score(low)} to {score(high)}{lower})"
 
 
 def result(headline: Mapping[str, Any]) -> str:
     """A run's `headline` for a column of runs: its metric and value, or else its agreement."""
     if "metric" in headline:
         is_begun = "grading" in headline.get("metrics", {}).get(headline["metric"], {})
-        awaited = "being graded" if is_begun else "not graded"
-        value = awaited if headline["value"] is None else number(headline["value"])
-        return Numeral(f"{clipped(headline['metric'], 24)} {value}")
+        if headline["value"] is None:
+            return Numeral("being graded" if is_begun else "not graded")
+        return Numeral(f"{clipped(headline['metric'], 24)} {number(headline['value'])}")
     share = headline.get("agreement_over_planned_trials")
     return number(None) if share is None else percent(share)
 

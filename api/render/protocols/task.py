@@ -16,7 +16,7 @@ from evidence_ledger.records.strict_json import JsonObject
 from evidence_ledger.records.views import ReportView, TrialDetail
 
 from ..blocks import Bar, Block, Cell, Figure, Notice, Plot, Section, Table, Text
-from ..spans import Span, Words, code, strong, trial_link, trials_link
+from ..spans import Words, code, strong, trial_link, trials_link
 from ..wording import (
     STATUSES,
     Numeral,
@@ -301,19 +301,24 @@ def _parts(report: TaskReport, kind: str, subtotals: Sequence[Keys]) -> Iterator
     """Every metric by group or by tag. `subtotals` has each metric's, the headline's first."""
     if not (headline := subtotals[0]):
         return
-    best = report["metrics"][report["metric"]]["scale"][1]
+    figures = report["metrics"][report["metric"]]
+    best, is_counted = figures["scale"][1], _right(figures) is not None and not figures["ungraded"]
+
+    def right(part: Keys) -> int | None:
+        return round(part["value"] * part["planned"]) if is_counted else None
+
     worst = nsmallest(PARTS, headline, key=lambda n: (-abs((headline[n]["value"] or 0) - best), n))
     rows: list[Sequence[Cell]] = [
         (
             trials_link(report["run"], clipped(part), **{kind: part}),
-            Bar(headline[part]),
+            Bar(headline[part], right(headline[part])),
             headline[part]["planned"],
             *by_status(headline[part]),
             *(number(each[part]["value"]) for each in subtotals),
         )
         for part in worst
     ]
-    names = (Span(clipped(name, 24), "code") for name in report["metric_names"])
+    names = (clipped(name, 24) for name in report["metric_names"])
     table = Table((kind, None, "planned", *STATUSES, *names), rows, len(headline), BRIEF_PARTS)
     title = f"By {kind}, from the worst {clipped(report['metric'])} ({len(headline):,})"
     yield Section(title, [table], f"{kind}s")

@@ -123,7 +123,7 @@ def test_every_writer_gives_an_adopted_runs_pass_rule(written):
         ("reflection", "0.800 (95% interval 0.700 to 0.900)"),
         ("sums", "accuracy: 0.333 (2 of 6), 95% interval 0.097 to 0.700"),
         ("essays", "2 trials are ungraded on quality: 1 reply has no score (off_scale 1), 1 got"),
-        ("essays.quality", "quality: 2.167 (1 to 5)"),
+        ("essays.quality", "quality: 2.167 (scale 1 to 5)"),
         ("code", "evidence-ledger grade code --allow-programs"),
         ("review", "Blind review: +1.000, 90% interval"),
     ],

@@ -3,6 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from evidence_ledger import Ledger
+from tests.api.render import gallery
 from tests.api.web import world as made
 from tests.golden.scenarios import Stage
 
@@ -16,6 +17,7 @@ def world(tmp_path_factory):
     with Ledger(folder) as ledger:
         trial = made.hostile_runs(ledger)
         packet = made.review_for_a_person(ledger, "by-hand")["trial"]
+        gallery.tasks(ledger)
         web = made.Web(ledger)
         yield SimpleNamespace(folder=folder, ledger=ledger, web=web, trial=trial, packet=packet)
 

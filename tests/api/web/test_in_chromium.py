@@ -9,6 +9,7 @@ from evidence_ledger import Client
 from evidence_ledger.api.cli import main
 from evidence_ledger.api.web.site import PAGES
 from tests import browser as browsers
+from tests.api.render.gallery import FORMULA, IMAGE, SCRIPT
 from tests.api.web.world import HOSTILE, decisions, html_report, review_for_a_person
 from tests.servers import running
 
@@ -81,6 +82,35 @@ def test_hostile_text_stays_text_and_no_page_overflows_a_phone(signed_in, world)
             assert browsers.overflow(page) == 0, path
             showing += "<img src=x" in page.inner_text("main")
     assert showing == 9
+
+
+def test_from_a_judged_run_to_a_conversation_with_its_image_and_the_judges_reply(signed_in):
+    with signed_in("reader", viewport=browsers.PHONE) as page:
+        row = page.locator(".runs li", has=page.get_by_role("link", name="essays", exact=True))
+        assert "Graded in essays.quality" in row.inner_text()
+        assert page.locator(".runs .name", has_text="essays.quality").count() == 0
+        row.locator(".name").click()
+        assert browsers.overflow(page) == 0
+        page.locator("#worst tr", has_text="0000").get_by_role("link").click()
+        assert page.locator(".turns p").all_inner_texts() == ["system", "user", "assistant", "user"]
+        assert SCRIPT in page.inner_text(".turns")
+        assert IMAGE["base64"] not in page.content()
+        page.wait_for_load_state()
+        assert page.locator(".turns img").evaluate("image => image.naturalWidth") == 2
+        assert browsers.overflow(page) == 0
+        page.get_by_role("link", name="the reply in essays.quality").click()
+        assert page.inner_text("pre.response") == "Score: 4"
+
+
+def test_two_tasks_are_compared_by_any_metric(signed_in):
+    with signed_in("reader") as page:
+        for run in ("sums", "sums-2"):
+            page.get_by_label(f"Compare {run}", exact=True).check()
+        page.get_by_role("button", name="Compare the ticked runs").click()
+        assert "sums-2 minus sums: +0.667" in page.inner_text("main")
+        page.get_by_role("link", name=FORMULA).click()
+        page.get_by_role("link", name="Swap them").click()
+        assert "sums minus sums-2: -0.833" in page.inner_text("main")
 
 
 def test_the_policy_would_stop_a_script_that_slipped_through(signed_in):
