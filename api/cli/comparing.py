@@ -71,6 +71,8 @@ def gate_options(
     for name, value in values.items():
         if not math.isfinite(value or 0):
             raise click.UsageError(f"{FLAGS[name]} must be a number, such as 0.9.")
+    if metric is not None and all(value is None for value in values.values()):
+        raise click.UsageError("--metric needs a limit on it: --min-value or --max-value.")
     given = {**values, "metric": metric, "max_invalid": max_invalid, "max_missing": max_missing}
     bounds = {name: bound for name, bound in given.items() if bound is not None}
     return Limits(bounds, list(map(_parsed, max_cells)))

@@ -180,6 +180,8 @@ def _chosen(kind: str | None) -> str | None:
 def advise_on_folder(run: str, folder: Path, place: Place) -> None:
     """Say that a run's folder is written, and how to return responses in it."""
     say(f"Wrote the prompt and the inputs to {folder}. Nothing private is in it.")
+    if (folder / "messages").is_dir():
+        note(f"What to send for each trial is in {folder / 'messages'}/<trial>.json.")
     note(f"Save each response, exactly as it came, as {folder / 'responses'}/<trial>.txt.")
     advise("Then record them", place, "import", run, folder)
 

@@ -308,6 +308,8 @@ def register(folder: Path, reader: Reader, place: Place) -> None:
 @ledger_options
 def suites(place: Place) -> None:
     """List every version of every suite, with its corrections and the runs that they affect."""
+    from evidence_ledger.protocols import registry
+
     with place.open() as ledger:
         listed = list(every("suites", ledger.suites))
     end_if_json({"suites": listed, "next": None})
@@ -315,7 +317,10 @@ def suites(place: Place) -> None:
         say("There are no suites yet.")
         return
     header = ["suite", "version", "protocol", "cases", "runs", "corrected by", "id"]
-    table(header, map(_suite_row, listed))
+    written = [each for each in listed if not registry.nearest(each["protocol"]).is_grading]
+    table(header, map(_suite_row, written))
+    if made := len(listed) - len(written):
+        say(f"The ledger made {made:,} more, for grading runs. --json lists them.")
     for each in listed:
         _show_affected(each)
 

@@ -185,6 +185,12 @@ def test_the_folder_has_each_graders_reply_under_the_trial_that_it_grades(say, l
     assert found == {"responses": "x", "quality": "Score: 2", "metric.1": "Score: 3"}
 
 
+def test_the_list_of_suites_counts_those_that_the_ledger_made(say, filled):
+    *rows, last = say("suites").out.splitlines()
+    assert [row.split()[0] for row in rows[1:]] == ["task", "essays", "code"]
+    assert last.startswith("The ledger made 1 more, for grading runs.")
+
+
 def test_a_trial_is_a_conversation_with_no_base64(say, ledger, filled):
     out = say("trial", "essays", first_trial(ledger, "essays")).out
     assert f"  system:\n  | Be brief.\n  user:\n  | {gallery.SCRIPT}[image]\n  assistant:" in out

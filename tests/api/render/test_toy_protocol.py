@@ -71,8 +71,8 @@ def test_the_two_registries_have_the_same_protocols():
 
 
 def test_no_writer_or_page_names_a_protocol():
-    """`decision` and `answers` are left out, since they also name a gate's cell and a packet's."""
-    names = set(registry.names()) - {"decision", "answers"}
+    """Three are left out, since they are also keys: of a gate's cell, a packet and a metric."""
+    names = set(registry.names()) - {"decision", "answers", "grading"}
     api = Path(render.__file__).parents[1]
     for path in [*api.glob("render/*.py"), *api.glob("web/*.py")]:
         nodes = ast.walk(ast.parse(path.read_text("utf-8")))
