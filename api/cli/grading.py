@@ -1,7 +1,9 @@
 """`grade`: putting a run's responses to its judges and programs."""
 
+from __future__ import annotations
+
 from dataclasses import replace
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 
@@ -10,8 +12,7 @@ from evidence_ledger.records.interface import Connection
 from evidence_ledger.records.reports import MetricFigures
 from evidence_ledger.records.strict_json import JsonObject
 
-from ..collect import judges, run_settings
-from ..collect.asking import Wishes, jobs_for
+from ..collect import run_settings
 from ..collect.graders import programs as code
 from ..collect.graders.programs import Programs
 from ..collect.graders.programs import require_gradable as require_gradable
@@ -25,6 +26,9 @@ from .options import Place, ledger_options, option, option_group, wants_json
 from .output import advise, note, say_json, show
 from .reports import no_trials_option, present
 from .settings import JUDGE, judge_options, private_url
+
+if TYPE_CHECKING:
+    from ..collect.asking import Wishes
 
 
 @option_group(
@@ -68,6 +72,8 @@ def grade(
 
     Exit codes: 0 graded; 3 some trials are left; 130 interrupted.
     """
+    from ..collect.asking import Wishes
+
     with place.open() as ledger:
         plan = ledger.run(run)["plan"]
         if grades := plan.get("grades"):
@@ -103,6 +109,9 @@ def grade_run(
 
     `wishes` are for the judges. Without them, the plan is taken at its word.
     """
+    from ..collect import judges
+    from ..collect.asking import Wishes
+
     wishes = wishes or Wishes({}, Access(), trust_plan=True)
     if ledger.run(run)["state"] in ("open", "sealed"):
         _score(ledger, run)
@@ -166,6 +175,9 @@ def _require_same_judge(
 def _job(
     ledger: Connection, run: str, metric: str, kind: str, programs: Programs, wishes: Wishes
 ) -> Job:
+    from ..collect import judges
+    from ..collect.asking import jobs_for
+
     view = ledger.grade(run, metric)
     if kind in code.KINDS:
         return code.job_for(ledger, view, programs)

@@ -123,5 +123,5 @@ def test_a_sealed_run_is_scored_and_one_metric_can_be_graded_alone(desk, vendor)
 def test_an_abandoned_grading_is_not_taken_up_again(desk, vendor):
     desk.answered(JUDGE, ["a"], judge={"base_url": vendor.url})
     desk.ledger.abandon(desk.ledger.grade("r", "m")["run"], "wrong judge")
-    assert "abandoned" in desk.grade().out
+    assert "ABANDONED" in desk.grade().out
     assert (vendor.seen, desk.figures["ungraded"]) == ([], 1)

@@ -8,11 +8,13 @@ import socket
 import subprocess
 import sys
 import venv
+from contextlib import closing
 from pathlib import Path
 
 import psutil
 import pytest
 
+from evidence_ledger.api.collect import Failure
 from evidence_ledger.api.collect.graders import programs, sandbox
 from tests.api.collect.waiting import PATIENCE, until
 
@@ -226,6 +228,13 @@ def test_waiting_for_a_core_is_not_counted_as_time(desk, monkeypatch):
     desk.grade(ALLOW)
     assert desk.scores == [1] * 8
     assert max(outcome["seconds"] for outcome in desk.outcomes) > 1
+
+
+def test_a_program_that_never_got_its_time_is_a_failed_attempt_and_not_a_wrong_answer():
+    with closing(programs.Grader("python", "", 30, programs.Programs(True))) as grader:
+        call = grader.call_for({"input": {"program": SPIN.format(20)}})
+        with pytest.raises(Failure, match="too busy"):
+            call(0.2)
 
 
 def test_every_core_has_a_program(desk, stray):
