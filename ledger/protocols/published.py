@@ -54,7 +54,9 @@ def _makers() -> dict[str, Callable[[], JsonObject]]:
 def _suite() -> JsonObject:
     shared = schemas.load("suite")
     own: JsonObject = {
-        key: {} for protocol in _protocols().values() for key in protocol.manifest_keys
+        key: shared["$defs"].get(key, {})
+        for protocol in _protocols().values()
+        for key in protocol.manifest_keys
     }
     return shared | {"properties": own | shared["properties"]}
 

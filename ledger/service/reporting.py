@@ -208,7 +208,9 @@ def gate(snapshot: Snapshot, run: Run, given: Keys | None) -> shown.GateResult:
         for source in (frozen, given)
         for check in rules.gate_checks(source or {}, stored)
     ]
-    withdrawn = run.retracted or run.state is RunState.ABANDONED
+    graders = gradings.of(snapshot.state, run)
+    limited = [graders[each["metric"]] for each in checks if each.get("metric") in graders]
+    withdrawn = any(each.retracted or each.state is RunState.ABANDONED for each in (run, *limited))
     return {
         "run": run.name,
         "met": not withdrawn and all(check["met"] for check in checks),

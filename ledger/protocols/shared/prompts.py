@@ -63,11 +63,17 @@ def template_faults(file: str, template: str, known: Collection[str]) -> Iterato
             )
 
 
-def unfilled(template: str, values: Mapping[str, Json]) -> Iterator[str]:
-    """The placeholders for which these values have nothing."""
-    for name in dict.fromkeys(placeholders(template)):
-        if name.partition(".")[0] in values and _value(name, values) is None:
-            yield name
+def unfilled(file: str, template: str, values: Mapping[str, Json]) -> Iterator[str]:
+    """A message for each placeholder for which these values, those of one case, have nothing."""
+    starts = {match[1].strip(" \t"): match.start() for match in _PLACEHOLDER.finditer(template)}
+    for name, start in starts.items():
+        root = name.partition(".")[0]
+        if root in values and _value(name, values) is None:
+            line = template.count("\n", 0, start) + 1
+            keys = list(values[root]) if isinstance(values[root], dict) else []
+            has = f"; its {root} has {quoted(', '.join(keys), 200)[1:-1]}" if keys else ""
+            shown = quoted(name)[1:-1]
+            yield f"{file}, line {line}, uses {{{{ {shown} }}}}, which the case lacks{has}"
 
 
 def fill(template: str, values: Mapping[str, Json]) -> Content:
@@ -117,8 +123,7 @@ def input_faults(prompt: str, is_template: bool, case_input: Json) -> Iterator[s
                 "write prompt.md with no placeholder, as a system prompt"
             )
     elif is_template:
-        for name in unfilled(prompt, {"input": case_input}):
-            yield f"prompt.md uses {{{{ {quoted(name)[1:-1]} }}}}, which the input lacks"
+        yield from unfilled("prompt.md", prompt, {"input": case_input})
 
 
 def _has_only_messages(value: Json) -> bool:
@@ -139,9 +144,19 @@ def _message_faults(messages: Json) -> Iterator[str]:
 
 
 def _value(name: str, values: Mapping[str, Json]) -> Json:
-    root, dot, key = name.partition(".")
+    """What a placeholder stands for. Dots step into objects and lists, unless a key has them."""
+    root, dot, path = name.partition(".")
     value = values.get(root)
-    return (value.get(key) if isinstance(value, dict) else None) if dot else value
+    while dot:
+        if isinstance(value, list):
+            value = {str(place): item for place, item in enumerate(value)}
+        if not isinstance(value, dict):
+            return None
+        if path in value:
+            return value[path]
+        key, dot, path = path.partition(".")
+        value = value.get(key)
+    return value
 
 
 def _parts(value: Json) -> list[Text | Image]:

@@ -236,9 +236,8 @@ class _Templated(Recorded):
         raise NotImplementedError
 
     def case_faults(self, case: Case, case_input: Json) -> Iterator[str]:
-        for name in prompts.unfilled(self.template, _values(Answered(case, case_input, "", ""))):
-            shown = quoted(name)[1:-1]
-            yield f"the metric {quoted(self.name)} uses {{{{ {shown} }}}}, which the case lacks"
+        file = self.entry.get("prompt") or f"the program of {quoted(self.name)}"
+        return prompts.unfilled(file, self.template, _values(Answered(case, case_input, "", "")))
 
     def _filled(self, trial: Answered) -> prompts.Content:
         return prompts.fill(self.template, _values(trial))

@@ -184,3 +184,10 @@ def test_grades_stand_after_a_redaction_and_cannot_be_made_after_one(ledger, ans
     with refused("not_gradable"):
         ledger.grade("anew", "quality")
     assert_sound(ledger, exit_code=3)
+
+
+def test_retracted_grades_meet_no_gate(ledger, answered):
+    graded(ledger, REPLIES)
+    assert ledger.gate("r")["met"]
+    ledger.retract("r.quality", "The judge was misconfigured.")
+    assert not ledger.gate("r")["met"]
