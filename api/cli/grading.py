@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
@@ -29,6 +30,8 @@ from .settings import JUDGE, judge_options, private_url
 
 if TYPE_CHECKING:
     from ..collect.asking import Wishes
+
+_LOOPBACK = re.compile(r"https?://(127\.0\.0\.1|localhost|\[::1\])(:[0-9]+)?(/[\w/.-]*)?")
 
 
 @option_group(
@@ -79,9 +82,8 @@ def grade(
         if grades := plan.get("grades"):
             message = f'Run "{run}" holds the grades of another: evidence-ledger grade '
             raise InvalidInput("wrong_protocol", message + grades["run"])
-        # Whoever holds the folder holds the key, so its plans' addresses are their own.
-        is_own = place.folder is not None and "command" not in plan.get("judge", {})
-        wishes = Wishes(judge, Access(private_url(JUDGE), env), trust_plan=trust_plan or is_own)
+        trust_plan = trust_plan or _needs_no_confirming(place, plan.get("judge", {}))
+        wishes = Wishes(judge, Access(private_url(JUDGE), env), trust_plan=trust_plan)
         if status := grade_run(ledger, run, programs, pace, wishes, metric):
             if wants_json():
                 say_json(ledger.run(run))
@@ -136,6 +138,17 @@ def grade_run(
             words = counted(ungraded, "trial has", "trials have")
             note(f"{words} no grade, and will count as the worst. They are trials of {job.run}.")
     return 0
+
+
+def _needs_no_confirming(place: Place, frozen: JsonObject) -> bool:
+    """Whether a frozen judge is the user's own choice: an address, in a folder that they named.
+
+    A folder that was only found may have come with a stranger's checkout, so its word is taken
+    for no address beyond this machine.
+    """
+    if place.folder is None or "command" in frozen:
+        return False
+    return not place.is_default or bool(_LOOPBACK.fullmatch(str(frozen.get("base_url"))))
 
 
 def _score(ledger: Connection, run: str) -> None:

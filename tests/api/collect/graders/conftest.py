@@ -8,7 +8,9 @@ from tests.protocols.task.tasks import questions, scored, task
 
 
 @pytest.fixture
-def bubblewrap():
+def bubblewrap(tmp_path, monkeypatch):
+    """A command that is killed leaves its scratch folders, so they go in the test's own."""
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
     return program("bwrap")
 
 

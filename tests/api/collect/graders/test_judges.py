@@ -91,6 +91,18 @@ def test_through_a_server_the_plans_address_must_be_confirmed(desk, vendor, cli)
     assert desk.scores == [4]
 
 
+@pytest.mark.parametrize(("host", "code"), [("127.0.0.1", 0), ("127.1", 1)])
+def test_a_ledger_that_was_only_found_may_name_no_address_but_plain_loopback(
+    desk, vendor, cli, monkeypatch, tmp_path, host, code
+):
+    vendor.usual = completion("Score: 4")
+    desk.answered(JUDGE, ["a"], judge={"base_url": vendor.url.replace("127.0.0.1", host)})
+    (tmp_path / "evidence").symlink_to(desk.bench.folder)
+    monkeypatch.chdir(tmp_path)
+    assert ("--judge-base-url" in cli("grade", "r", code=code).err) == bool(code)
+    assert len(vendor.seen) == 1 - code
+
+
 def test_a_command_that_only_the_plan_names_is_not_run(desk):
     judge = {"provider": "command", "command": "echo Score: 2"}
     desk.answered(JUDGE, ["a"], judge=judge)
