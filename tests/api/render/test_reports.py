@@ -72,12 +72,11 @@ def test_csv_has_a_row_for_every_planned_trial(reports, export):
         assert agreeing == sum(bool(record.get("agrees")) for record in report["trials"])
 
 
-TASK_FAILURES = {
-    "sums": {"disagreement": 2},
-    "sums-2": {},
-    "essays": {"disagreement": 1, "partial": 1, "ungraded": 2},
-    "code": {"ungraded": 2},
-}
+def short_of_the_best(report):
+    worst, best = report["metrics"][report["metric"]]["scale"]
+    for record in report["trials"]:
+        if record["status"] == "valid" and (value := record["scores"][report["metric"]]) != best:
+            yield "ungraded" if value is None else "disagreement" if value == worst else "partial"
 
 
 def test_junit_has_a_test_for_every_planned_trial_and_skips_none(reports, export):
@@ -85,9 +84,7 @@ def test_junit_has_a_test_for_every_planned_trial_and_skips_none(reports, export
         parsed, counts = suite(export(run, "junit")), report["status_counts"]
         results = Counter((type(r), r.type) for case in parsed for r in case.result)
         wrong = counts["valid"] - report["agreements"] if "agreements" in report else 0
-        others = TASK_FAILURES.get(run, {})
-        if report["protocol"] == "task" and run not in TASK_FAILURES:
-            continue
+        others = Counter(short_of_the_best(report) if report["protocol"] == "task" else ())
         rules = sum(r["status"] == "valid" and bool(r.get("broken")) for r in report["trials"])
         assert len({case.name for case in parsed}) == parsed.tests == report["planned_trials"]
         assert results == +Counter(

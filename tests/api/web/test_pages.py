@@ -51,6 +51,12 @@ def test_a_run_of_any_protocol_can_be_read_with_no_response_and_with_its_inputs_
         for run in ledger.runs()["runs"]:
             if run["state"] in ("open", "sealed"):
                 ledger.abandon(run["run"], "Its inputs are to be erased.")
+        for run in every("runs", ledger.runs, protocol="grading"):
+            # A grader is asked once, so the runs that exist stand in for new ones.
+            firsts.pop("grading", None)
+            ledger.redact(run["run"], "Private.", inputs=True)
+            path = f"/runs/{run['run']}/trials/{stage.trials(run['run'])[0]}"
+            assert "The input was redacted." in words(client, path)
         for name, earlier in firsts.items():
             run = f"empty-{name}"
             trial = stage.plan(earlier["suite"]["id"], run, intake=earlier["plan"]["intake"])[0]
