@@ -86,8 +86,6 @@ def with_images(folder: Path, case_input: Json, is_eager: bool) -> Json:
 
     def frozen(value: Json) -> Json:
         match value:
-            case str() | int() | float() | None:
-                return value
             case {"type": "image", "file": str(name)} if len(value) == 2:
                 return from_file(name)
             case {"type": "image", "file": str(name)} if is_eager:
@@ -102,4 +100,15 @@ def with_images(folder: Path, case_input: Json, is_eager: bool) -> Json:
                 return list(map(frozen, value))
         return value
 
-    return frozen(case_input)
+    return frozen(case_input) if _may_hold_image(case_input) else case_input
+
+
+def _may_hold_image(value: Json) -> bool:
+    """A quick test that spares most inputs the copying."""
+    if type(value) is dict:
+        if "file" in value or "path" in value:
+            return True
+        value = value.values()
+    elif type(value) is not list:
+        return type(value) is bytes
+    return any(_may_hold_image(member) for member in value if type(member) is not str)
