@@ -7,6 +7,7 @@ import json
 import resource
 import sys
 import time
+from importlib import import_module
 from pathlib import Path
 
 from evidence_ledger import Ledger, LedgerError, read_suite
@@ -135,6 +136,8 @@ def slow_responses(scratch, listening_at):
 
 def main(scratch, listening_at):
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # It loads pandas and pyarrow if they are installed, which must not count against the cap.
+    import_module("sqlite_utils")
     in_use = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (in_use + MEMORY,) * 2)
     with Ledger.create(scratch / "ledger") as ledger:
