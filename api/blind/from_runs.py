@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 
-from evidence_ledger.protocols import registry
+from evidence_ledger.protocols.contract import Keys
 from evidence_ledger.protocols.review.study import ARMS, StudyCase, StudyRun
+from evidence_ledger.protocols.shared import prompts
 from evidence_ledger.protocols.shared.suite_values import input_digest
 from evidence_ledger.records.characters import is_blank
 from evidence_ledger.records.errors import Fault, InvalidInput, Refused, quoted
@@ -25,12 +26,14 @@ from .blinding import Material, Terms
 from .finishing import Inbox
 from .recorded import Kept, Review, confirm
 
-_PROTOCOLS = ("answers", "decision")
+_PROTOCOLS = ("answers", "decision", "task")
 _FAULTS_SHOWN = 20
 _PORTABLE = re.compile(r"[a-z0-9][a-z0-9._-]{0,99}")
 _HEADING = re.compile(r"##[ \t]+(\S.*)")
 _FENCE = re.compile(r" {0,3}(```+|~~~+)")
 
+Records = Mapping[str, JsonObject]
+"""The records of both runs, by trial."""
 Criterion = tuple[str, Json, Json]
 """A criterion of a rubric: its place in the file, its name and its text."""
 
@@ -42,6 +45,7 @@ class _Arm:
     name: str
     view: RunView
     prompt: str
+    is_template: bool
     trials: dict[str, list[TrialView]]
     """By case, in the order of their repetitions."""
 
@@ -61,7 +65,12 @@ def build(
         raise InvalidInput("invalid_field", "The two arms must be two different runs.")
     arms = [_arm(ledger, name, run) for name, run in zip(ARMS, runs, strict=True)]
     _require_comparable(list(_differences(*arms)))
-    materials = list(_materials(ledger, arms, criteria))
+    records = {trial: record for arm in arms for trial, record in _records(ledger, arm).items()}
+    is_task = arms[0].view["protocol"] == "task"
+    metric = _right_or_wrong(ledger, runs, records) if is_task else None
+    if is_task and metric is None:
+        records = {trial: {**record, "agrees": None} for trial, record in records.items()}
+    materials = list(_materials(ledger, arms, records, criteria))
     blinding.require_no_stop(material.case for material in materials)
     facts = {
         "source": arms[0].view["protocol"],
@@ -74,6 +83,7 @@ def build(
             for arm in arms
         },
         "prompts_differ": arms[0].prompt != arms[1].prompt,
+        **({"metric": metric} if metric else {}),
     }
     cases, suite = blinding.blinded_suite(materials, terms, facts)
     if folder:
@@ -128,7 +138,8 @@ def _arm(ledger: Connection, name: str, run: str) -> _Arm:
     view = ledger.run(run)
     if view["protocol"] not in _PROTOCOLS:
         raise InvalidInput(
-            "invalid_field", f'Run "{run}" is a {view["protocol"]} run, not decision or answers.'
+            "invalid_field",
+            f'Run "{run}" is a {view["protocol"]} run, not task, decision or answers.',
         )
     if view["state"] == "open":
         raise Refused("run_open", f'Run "{run}" is open. Seal it first: evidence-ledger seal {run}')
@@ -139,7 +150,8 @@ def _arm(ledger: Connection, name: str, run: str) -> _Arm:
         if trial["input"] is None:
             raise Refused("inputs_redacted", f'The inputs of run "{run}" were redacted.')
         trials.setdefault(trial["case"], []).append(trial)
-    return _Arm(name, view, ledger.trials(run, limit=1)["prompt"], trials)
+    page = ledger.trials(run, limit=1)
+    return _Arm(name, view, page["prompt"], page.get("template", False), trials)
 
 
 def _require_comparable(faults: list[Fault]) -> None:
@@ -161,17 +173,44 @@ def _differences(one: _Arm, other: _Arm) -> Iterator[Fault]:
 
 def _records(ledger: Connection, arm: _Arm) -> dict[str, JsonObject]:
     """Each trial's record, if the protocol has references. A run that is only sealed is scored."""
-    if not registry.require(arm.view["protocol"]).measures_agreement:
+    if arm.view["protocol"] == "answers":
         return {}
     if arm.view["state"] == "sealed":
         ledger.score(arm.view["run"], trials=False)
     return {each["trial"]: each for each in every("findings", ledger.findings, arm.view["run"])}
 
 
+def _right_or_wrong(ledger: Connection, runs: tuple[str, str], records: Records) -> str | None:
+    """The first metric of two task runs, if they share it and it calls all right or wrong."""
+    reports: list[Keys] = [ledger.report(run, trials=False) for run in runs]
+    scales = {(r["metric"], *r["metrics"][r["metric"]]["scale"]) for r in reports}
+    if len(scales) != 1:
+        return None
+    ((name, *ends),) = scales
+    values = (record["scores"][name] for record in records.values() if record["scores"])
+    return str(name) if all(value in ends for value in values) else None
+
+
+def _question(arms: list[_Arm], case: str) -> str:
+    """What a packet shows of a case.
+
+    A prompt that only one arm was given is the change itself, and would mark its answers.
+    """
+    arm, given = arms[0], arms[0].trials[case][0]["input"]
+    shared = arm.prompt.strip() if arm.prompt == arms[1].prompt else ""
+    content = prompts.fill(prompts.PLAIN, {"input": given})
+    if not isinstance(content, str):
+        fault = Fault(f"case {quoted(case)}", "has an image")
+        raise Refused("not_comparable", "A packet can show only text.", [fault])
+    if shared and arm.is_template:
+        return prompts.as_text(prompts.fill(shared, {"input": given}))
+    asked = content if prompts.is_conversation(given) else as_text(given, indent=2)
+    return f"{shared}\n\n{asked}" if shared else asked
+
+
 def _materials(
-    ledger: Connection, arms: list[_Arm], criteria: Mapping[str, str]
+    ledger: Connection, arms: list[_Arm], records: Records, criteria: Mapping[str, str]
 ) -> Iterator[Material]:
-    records = {trial: record for arm in arms for trial, record in _records(ledger, arm).items()}
     last = {record["case"]: record["reference"] for record in records.values()}
     disputed = sorted({r["case"] for r in records.values() if r["reference"] != last[r["case"]]})
     _require_comparable([Fault(f"case {quoted(c)}", "has two references") for c in disputed])
@@ -180,8 +219,6 @@ def _materials(
         for arm in arms
         for response in every("responses", ledger.responses, arm.view["run"])
     }
-    # A prompt that only one arm was given is the change itself, and would mark its answers.
-    shared = arms[0].prompt.strip() if arms[0].prompt == arms[1].prompt else ""
     for case in sorted(arms[0].trials):
         runs, answers = [], {}
         for arm in arms:
@@ -195,9 +232,7 @@ def _materials(
                 judged = dict.fromkeys(criteria)
                 runs.append(StudyRun(arm.name, number, judged=judged, agrees=agrees))
                 answers[arm.name, number] = base64.b64decode(body).decode()
-        asked = as_text(arms[0].trials[case][0]["input"], indent=2)
-        prompt = f"{shared}\n\n{asked}" if shared else asked
-        yield Material(StudyCase(case, runs), prompt, criteria, answers)
+        yield Material(StudyCase(case, runs), _question(arms, case), criteria, answers)
 
 
 def _portable_name(case_id: str) -> str:

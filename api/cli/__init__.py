@@ -37,6 +37,7 @@ COMMANDS = {
     "Read": {
         "runs": ("listings:runs", "List the runs."),
         "trials": ("listings:trials", "List a run's trials, or write them to a folder."),
+        "disagreements": ("adopt:disagreements", "Set a harness's grades beside a suite's."),
         "trial": ("listings:trial", "Show a trial's input, response and outcome."),
         "responses": ("listings:responses", "Show a run's responses."),
         "rejections": ("listings:rejections", "List a run's refused submissions."),

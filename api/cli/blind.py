@@ -217,7 +217,7 @@ def close(site: Site, reason: str | None, kept: Kept) -> None:
 def build(
     with_run: str, without_run: str, rubric: Path, folder: Path | None, terms: Terms, place: Place
 ) -> None:
-    """Build a review from the sealed runs WITH and WITHOUT, of decisions or free-text answers.
+    """Build a review from the sealed runs WITH and WITHOUT, of a task, decisions or free text.
 
     The rubric has a "## name" heading above each criterion. A decision run that is
     only sealed is scored first, since its agreement is the automated score.

@@ -1,6 +1,6 @@
 """Adopting a log: telling which harness wrote it, and recording it as a scored run."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
@@ -18,7 +18,7 @@ from ..files.json_rows import BLANK
 from ..files.text_file import decode, other_format
 from . import graded_runs, inspect_log, lm_eval, promptfoo
 from .graded_runs import Plan
-from .harness_log import Choices, Failure, Log
+from .harness_log import SOURCE, Choices, Failure, Log, Sample
 from .log_files import Archive, Node, Original, bad_log, has_keys, listed, parse
 from .response_check import chunked
 from .response_import import blob_content
@@ -39,12 +39,13 @@ _SUFFIXES = (".eval", ".json", ".jsonl")
 class Adoption:
     """A log that has passed every check that needs no ledger."""
 
-    log: Log
     plan: Plan
+    samples: Sequence[Sample]
+    """Each names a case of the plan's suite."""
     attachments: Mapping[str, bytes]
     """The log's own files, which the plan keeps."""
-    result: JsonObject
-    """The annotation that holds the harness's own figures."""
+    result: JsonObject | None = None
+    """The annotation that holds the harness's own figures, where its grades are what counts."""
 
 
 def read_log(path: Path, choices: Choices) -> Log:
@@ -69,9 +70,10 @@ def read_log(path: Path, choices: Choices) -> Log:
 
 def prepare(log: Log, run: str, choices: Choices) -> Adoption:
     """Check that a log can be recorded as `run`. Nothing is recorded yet."""
-    _require_pass_mark(log, choices)
-    attempts = max((len(s.failures) + (s.text is not None) for s in log.samples), default=1)
-    plan = Plan(run, log.design, log.score, choices, attempts=attempts, live=False)
+    terms = {"intake": graded_runs.rule_of(log.design, log.score, choices, log.lower_is_better)}
+    _require_on_scale(log, choices)
+    suite = graded_runs.suite_of(log.design)
+    plan = Plan(run, log.design, suite, choices, terms, attempts=attempts(log.samples), live=False)
     files = [
         {
             "name": each.name,
@@ -79,13 +81,22 @@ def prepare(log: Log, run: str, choices: Choices) -> Adoption:
             "bytes": len(each.content),
             "sha256": sha256(each.content).hexdigest(),
         }
-        for role, originals in log.files.items()
-        for each in originals
+        for role, own in log.files.items()
+        for each in own
     ]
     result = {**log.result.as_json(), "files": files}
     stored_form(RESULT, result)
-    joined = {role: b"".join(each.content for each in own) for role, own in log.files.items()}
-    return Adoption(log, plan, joined, result)
+    return Adoption(plan, log.samples, originals(log), result)
+
+
+def attempts(samples: Sequence[Sample]) -> int:
+    """The most attempts that any sample took."""
+    return max((len(each.failures) + (each.text is not None) for each in samples), default=1)
+
+
+def originals(log: Log) -> dict[str, bytes]:
+    """The log's files, as the attachments of a plan."""
+    return {role: b"".join(each.content for each in own) for role, own in log.files.items()}
 
 
 def adopt(ledger: Connection, adoption: Adoption, tell: Callable[[str], None]) -> None:
@@ -101,7 +112,8 @@ def adopt(ledger: Connection, adoption: Adoption, tell: Callable[[str], None]) -
     if view["state"] == "open":
         if view["planned_trials"] >= _LONG_RUN:
             tell(f"Recording {view['planned_trials']:,} trials…")
-        if not any(each["kind"] == RESULT for each in view["context"]["annotations"]):
+        is_stated = any(each["kind"] == RESULT for each in view["context"]["annotations"])
+        if adoption.result and not is_stated:
             ledger.annotate(run, RESULT, adoption.result)
         for batch in chunked(_record_failures(ledger, adoption), _BATCH_LINES, _BATCH_BYTES):
             ledger.respond_many(run, batch, atomic=True, receipts=False, via="import")
@@ -168,30 +180,24 @@ def _unknown(name: str, advice: str = "") -> InvalidInput:
     )
 
 
-def _require_pass_mark(log: Log, choices: Choices) -> None:
-    """Require a pass mark, unless the score runs from 0 to 1 with 1 the best."""
-    if log.score is None or choices.pass_min is not None or choices.pass_max is not None:
+def _require_on_scale(log: Log, choices: Choices) -> None:
+    if choices.scale is None:
         return
-    values = [v for s in log.samples if (v := number(s.scores.get(log.score))) is not None]
-    if values and log.lower_is_better:
-        reason = "is better when lower. Say what passes with --pass-max N"
-    elif values and not 0 <= min(values) <= max(values) <= 1:
-        reason = (
-            f"runs from {min(values):g} to {max(values):g}, not from 0 to 1. "
-            "Say what passes with --pass-min N or --pass-max N"
+    low, high = sorted(choices.scale)
+    values = [v for s in log.samples if (v := number(s.scores.get(log.score or ""))) is not None]
+    if values and not low <= min(values) <= max(values) <= high:
+        raise InvalidInput(
+            "invalid_option",
+            f"--scale: the score {quoted(log.score)} runs from {min(values):g} to {max(values):g}, "
+            f"which is not within {low:g} to {high:g}.",
         )
-    else:
-        return
-    others = [name for name in log.result.scores if name != log.score]
-    otherwise = f", or choose another with --score: {listed(others)}" if others else ""
-    raise InvalidInput("pass_mark_needed", f"The score {quoted(log.score)} {reason}{otherwise}.")
 
 
 def _record_failures(ledger: Connection, adoption: Adoption) -> Iterator[Submission]:
     """Record each sample's failed attempts, and then yield its response if it has one."""
     run = adoption.plan.run
     trials = graded_runs.trial_ids(ledger, run)
-    for sample in adoption.log.samples:
+    for sample in adoption.samples:
         trial = trials[sample.case, sample.repetition]
         last = graded_runs.submission(sample, trial)
         failures = sample.failures
@@ -207,15 +213,21 @@ def _require_same(ledger: Connection, view: RunView, adoption: Adoption) -> None
     """Require that an existing run is an earlier try at adopting this log, with these options."""
     plan, suite, frozen = adoption.plan, view["suite"], view["plan"]
     definition = plan.suite.definition
-    wanted = definition.name, definition.version, plan.candidate, plan.intake
+    intake = plan.terms.get("intake", definition.manifest.get("intake"))
+    wanted = definition.name, definition.version, plan.terms["candidate"], intake
     found = suite["name"], suite["version"], view["candidate"], frozen["intake"]
+    terms = plan.design.repetitions, plan.terms.get("judge")
+    is_same = found == wanted and (frozen["repetitions"], frozen.get("judge")) == terms
+    kept = dict(adoption.attachments)
     if view["state"] == "abandoned":
         reason = "was abandoned"
-    elif not (view["retrospective"] and _holds(ledger, view, adoption.attachments)):
+    elif not (view["retrospective"] and _holds(ledger, view, {SOURCE: kept.pop(SOURCE)})):
         reason = "does not hold this log"
-    elif found != wanted or frozen["repetitions"] != plan.design.repetitions:
+    elif not (is_same and _holds(ledger, view, kept)):
         reason = "took this log with other options"
     else:
+        # The suite's name and version are the same, so this refuses it only if it has changed.
+        ledger.register(plan.suite)
         return
     raise Refused(
         "run_exists",

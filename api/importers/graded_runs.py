@@ -2,16 +2,18 @@
 
 import json
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from hashlib import sha256
 
-from evidence_ledger.protocols.graded.protocol import PROTOCOL, RESULT, SCORES
+from evidence_ledger.protocols import registry
+from evidence_ledger.protocols.graded.protocol import RESULT, SCORES
 from evidence_ledger.protocols.shared import suite_values
+from evidence_ledger.protocols.shared.prompts import Message, as_text
 from evidence_ledger.protocols.suite_checks import build_suite
 from evidence_ledger.records import limits, strict_json
-from evidence_ledger.records.errors import NotFound, Refused, quoted
+from evidence_ledger.records.errors import Fault, InvalidInput, NotFound, Refused, quoted
 from evidence_ledger.records.interface import Connection, every
-from evidence_ledger.records.runs import Cause, Submission
+from evidence_ledger.records.runs import CONVERSATION, Cause, Submission
 from evidence_ledger.records.strict_json import Json, JsonObject
 from evidence_ledger.records.suites import Definition, Suite
 from evidence_ledger.records.views import ReportView, RunView
@@ -22,7 +24,8 @@ from .log_files import label
 
 _PROMPT = "The harness prompts the model and grades its responses. The ledger does neither.\n"
 _DETAIL_CHARACTERS = 50_000
-_TRANSCRIPT_BYTES = limits.ATTACHMENT_BYTES - 2 * limits.RESPONSE_BYTES
+_CONVERSATION_BYTES = 4 * limits.MIB
+_TRANSCRIPT_BYTES = limits.ATTACHMENT_BYTES - 2 * limits.RESPONSE_BYTES - _CONVERSATION_BYTES
 _NO_SUCH_TRY = ("attempts_exhausted", "overwrite", "trial_answered", "trial_ended")
 _ADOPTED_TIMEOUT_SECONDS = 600
 # A harness enforces its own time limits, so a live claim need never lapse.
@@ -36,44 +39,57 @@ class Plan:
         self,
         run: str,
         design: Design,
-        score: str | None,
+        suite: Suite,
         choices: Choices,
+        terms: JsonObject,
         *,
         attempts: int,
         live: bool,
     ) -> None:
-        self.run, self.design, self.suite = run, design, suite_of(design)
-        self.candidate = design.model if choices.candidate is None else choices.candidate
-        rule = {
-            "harness": design.harness,
-            "task": design.task,
-            "score": score,
-            "pass_min": choices.pass_min,
-            "pass_max": choices.pass_max,
-        }
-        self.intake = {key: value for key, value in rule.items() if value is not None}
+        self.run, self.design, self.suite = run, design, suite
+        candidate = design.model if choices.candidate is None else choices.candidate
+        self.terms = {"candidate": candidate, "settings": design.settings, **terms}
         timeout = _LIVE_TIMEOUT_SECONDS if live else _ADOPTED_TIMEOUT_SECONDS
-        terms = {"candidate": self.candidate, "intake": self.intake, "settings": design.settings}
         self._proposal = planning.Proposal(
-            run, design.repetitions, attempts, timeout, not live, terms
+            run, design.repetitions, attempts, timeout, not live, self.terms
         )
-        planning.check(self._proposal, self.suite.definition, PROTOCOL)
-        planning.stored_form("plan", terms)
+        definition = suite.definition
+        planning.check(self._proposal, definition, registry.require(definition.protocol))
+        planning.stored_form("plan", self.terms)
 
     def freeze(self, ledger: Connection, attachments: Mapping[str, bytes]) -> RunView:
         """Register the suite, and freeze the plan."""
         return ledger.plan(
             ledger.register(self.suite)["id"],
             self.run,
-            self.candidate,
             repetitions=self._proposal.repetitions,
             max_attempts=self._proposal.max_attempts,
             timeout_seconds=self._proposal.timeout_seconds,
             retrospective=self._proposal.retrospective,
-            intake=self.intake,
-            settings=self.design.settings,
             attachments=attachments,
+            **self.terms,
         )
+
+
+def rule_of(
+    design: Design, score: str | None, choices: Choices, lower_is_better: bool = False
+) -> JsonObject:
+    """The intake rule of a graded run. Raises `InvalidInput` for a faulty mark or scale."""
+    given = {
+        "harness": design.harness,
+        "task": design.task,
+        "score": score,
+        "pass_min": choices.pass_min,
+        "pass_max": choices.pass_max,
+        "scale": choices.scale and list(choices.scale),
+    }
+    rule = {key: value for key, value in given.items() if value is not None}
+    if lower_is_better and rule.keys().isdisjoint(("pass_min", "pass_max", "scale")):
+        rule["lower_is_better"] = True
+    found = registry.require("graded").check_definition(Definition({"intake": rule}, _PROMPT))
+    if faults := [Fault(f.where.removeprefix("suite.json, "), f.message) for f in found]:
+        raise InvalidInput("invalid_plan", "The plan cannot be frozen.", faults)
+    return rule
 
 
 def suite_of(design: Design) -> Suite:
@@ -116,6 +132,8 @@ def submission(sample: Sample, trial: str) -> Submission | Failure:
         return Failure(Cause.TOO_LARGE, "The response or its scores have more than 1 MiB.")
     if sample.call:
         attachments["call"] = strict_json.dumps(sample.call)
+    if sample.conversation:
+        attachments[CONVERSATION] = _kept_conversation(sample.conversation)
     return Submission(body, trial, attachments=attachments)
 
 
@@ -205,6 +223,16 @@ class LiveRun:
                 if refusal.code not in (*_NO_SUCH_TRY, "unknown_trial"):
                     raise
             self._waiting.popleft()
+
+
+def _kept_conversation(messages: Sequence[Message]) -> bytes:
+    """A conversation's JSON, or the end of its last turn if it is too long. The log has it all."""
+    whole = json.dumps({"messages": messages}, ensure_ascii=False).encode(errors="replace")
+    if len(whole) <= _CONVERSATION_BYTES:
+        return whole
+    end = as_text(messages[-1]["content"])[-_DETAIL_CHARACTERS:]
+    shortened = f"[Only the end of the conversation is kept here.]\n{end}"
+    return _kept_conversation([{**messages[-1], "content": shortened}])
 
 
 def _row(design: Design, case: PlannedCase) -> JsonObject:

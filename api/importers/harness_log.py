@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from evidence_ledger.protocols.graded.protocol import LARGEST
+from evidence_ledger.protocols.shared.prompts import Message
 from evidence_ledger.protocols.shared.shares import rounded
 from evidence_ledger.records.errors import InvalidInput, quoted
 from evidence_ledger.records.runs import Cause
@@ -26,6 +27,8 @@ class Choices:
     """The name of the score that counts."""
     pass_min: float | None = None
     pass_max: float | None = None
+    scale: tuple[float, float] | None = None
+    """The worst score that is possible, and the best."""
     candidate: str | None = None
     results: Path | None = None
     """lm-eval's results file, if it is not beside the samples."""
@@ -63,6 +66,10 @@ class PlannedCase:
     """None where the log does not say what the model was asked."""
     group: str | None = None
     tags: tuple[str, ...] = ()
+    row: int | None = None
+    """Its place in the harness's data set, from 1, if the log shows that."""
+    fields: Mapping[str, Json] = field(default_factory=dict)
+    """What its input was made from. It may hold the target, so it only serves to find a case."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,8 +90,12 @@ class Sample:
     """The response. None if the last attempt failed."""
     scores: Mapping[str, Json] = field(default_factory=dict)
     failures: tuple[Failure, ...] = ()
-    call: Mapping[str, str] = field(default_factory=dict)
-    """What the provider reported, such as the model and the reason for stopping."""
+    call: Mapping[str, Json] = field(default_factory=dict)
+    """What the provider reported, such as the model, the tokens and the reason for stopping."""
+    conversation: Sequence[Message] = ()
+    """The turns that the response answers, where the case's input does not show them all."""
+    raw: Sequence[str] | None = None
+    """What the model wrote, each time it was asked, where `text` may have been made from that."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,6 +154,8 @@ class Log:
     files: Mapping[str, Sequence[Original]]
     """For each attachment of the plan, the files that are joined to make it."""
     lower_is_better: bool = False
+    raw_notes: Sequence[str] = ()
+    """What someone who judges the raw responses should know."""
 
 
 def with_absent(seen: Collection[str], planned: int, first: int) -> list[str]:
@@ -164,6 +177,15 @@ def storable_grade(grade: Json) -> Json:
     if grade is None or (isinstance(grade, int | float) and abs(grade) <= LARGEST):
         return grade
     return label(grade)
+
+
+def usage(milliseconds: Json, **tokens: Json) -> JsonObject:
+    """A call's latency and tokens, as its attachment holds them. What is no count is left out."""
+    counts = {name: n for name, n in tokens.items() if type(n) is int and 0 <= n <= LARGEST}
+    found: JsonObject = {"tokens": counts} if counts else {}
+    if type(milliseconds) in (int, float) and 0 <= milliseconds <= LARGEST:
+        found["latency_ms"] = round(milliseconds)
+    return found
 
 
 def score_names(samples: Iterable[Sample]) -> list[str]:

@@ -25,7 +25,7 @@ from ..client.connection import connect
 from ..render.protocols.graded import figures
 from ..render.wording import counted, inert
 from . import inspect_log
-from .graded_runs import LiveRun, Plan, find_run
+from .graded_runs import LiveRun, Plan, find_run, rule_of, suite_of
 from .harness_log import SOURCE, Choices, PlannedCase
 from .log_files import Node, label, listed, require_plannable
 
@@ -46,7 +46,8 @@ class LiveTask:
         require_plannable(header.where, len(self._ids), design.repetitions)
         self._score = _score(header, choices.score)
         attempts = 1 + header.child("eval").child("config").count("retry_on_error", default=0)
-        checked = Plan(run, design, self._score, choices, attempts=attempts, live=True)
+        terms = {"intake": rule_of(design, self._score, choices)}
+        checked = Plan(run, design, suite_of(design), choices, terms, attempts=attempts, live=True)
         checked.freeze(ledger, {SOURCE: json.dumps(header.value).encode()})
         self._run = LiveRun(ledger, run)
         self._score_names: dict[str, None] = {}

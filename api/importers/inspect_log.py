@@ -5,17 +5,20 @@ Inspect itself is not needed.
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import takewhile
 
 from evidence_ledger.protocols.graded.protocol import number, selected
+from evidence_ledger.protocols.shared.prompts import Message
 from evidence_ledger.protocols.shared.suite_values import kind
 from evidence_ledger.records.errors import quoted
 from evidence_ledger.records.runs import Cause
-from evidence_ledger.records.strict_json import Json
+from evidence_ledger.records.strict_json import Json, JsonObject
 
 from ..render.wording import counted
-from . import harness_log
+from . import conversations, harness_log
 from .harness_log import SOURCE, Choices, Design, Failure, Log, PlannedCase, Result, Sample
-from .log_files import Archive, Node, Original, bad_log, label, require_plannable
+from .log_files import Archive, Node, Original, as_text, bad_log, label, require_plannable
 
 HARNESS = "inspect"
 
@@ -27,6 +30,8 @@ _LATEST_VERSION = 2
 _SETTINGS = ("max_tokens", "seed", "temperature", "top_k", "top_p")
 _CANCELLATIONS = ("CancelledError(", "Cancelled(")
 _ATTACHMENT = "attachment://"
+_WORDS = ("text", "reasoning")
+_SCORING = ("scorers", "scorer")
 _ODDITIES = {
     "relogged": "Logged more than once: {}. The last entry counts, as in Inspect.",
     "unplanned": "Not in Inspect's own list of planned samples: {}. They are counted here.",
@@ -78,12 +83,13 @@ def planned_ids(header: Node) -> list[str]:
 
 def case_input(sample: Node) -> Json:
     """The text of what was asked. A sample's target and metadata are left out."""
-    asked = sample.get("input")
-    if isinstance(asked, list):
-        asked = [
+    asked: Json
+    if isinstance(sample.get("input"), list):
+        plain = [
             {"role": message.text("role"), "content": _text(message, "content", sample)}
             for message in sample.children("input")
         ]
+        asked = conversations.as_input(_turns(sample, "input"), plain)
     else:
         asked = _resolved(sample.text("input"), sample)
     choices = sample.array("choices")
@@ -99,12 +105,17 @@ def read_sample(sample: Node) -> Sample:
     output = sample.child("output")
     call = {"reported_model": output.text("model")}
     # A solver may replace the completion, which is then what the scorer saw.
-    text = _resolved(output.text("completion"), sample)
+    text, raw = _resolved(output.text("completion"), sample), None
     for choice in output.children("choices")[:1]:
-        text = text or _text(choice.child("message"), "content", sample)
+        written = _text(choice.child("message"), "content", sample)
+        text = text or written
+        # An agent gives its answer to a tool, and then only the completion has it.
+        if written not in ("", text) and not choice.child("message").array("tool_calls"):
+            raw = [written]
         call["stop_reason"] = choice.text("stop_reason")
-    facts = {name: label(value) for name, value in call.items() if value}
-    return Sample(case, epoch, text, dict(_scores(sample.child("scores"))), failures, facts)
+    facts = {name: label(value) for name, value in call.items() if value} | _usage(sample)
+    scores = dict(_scores(sample.child("scores")))
+    return Sample(case, epoch, text, scores, failures, facts, _conversation(sample), raw)
 
 
 def failure(error: Node) -> Failure:
@@ -169,7 +180,7 @@ def _read(
         remedy = "inspect log convert" if version < _LATEST_VERSION else "a later evidence-ledger"
         raise bad_log(header.where, f"this is version {version} of Inspect's log; use {remedy}")
     epochs = _epochs(header)
-    inputs: dict[str, Json] = {}
+    seen: dict[str, PlannedCase] = {}
     samples: list[Sample] = []
     places: dict[tuple[str, int], str] = {}
     for row in rows:
@@ -180,11 +191,13 @@ def _read(
         if first != row.where:
             which = f"sample {quoted(sample.case)}, epoch {sample.repetition}"
             raise bad_log(row.where, f"{which} is already at {first}")
-        inputs.setdefault(sample.case, case_input(row))
+        if sample.case not in seen:
+            fields = {**row.child("metadata").value, "input": row.get("input")}
+            seen[sample.case] = PlannedCase(sample.case, case_input(row), fields=fields)
         oddities.update(_oddities(row))
         samples.append(sample)
 
-    ids = _ids(header, inputs, oddities)
+    ids = _ids(header, seen, oddities)
     require_plannable(header.where, len(ids), epochs)
     position = {case: index for index, case in enumerate(ids)}
     samples.sort(key=lambda sample: (position[sample.case], sample.repetition))
@@ -198,8 +211,11 @@ def _read(
     ]
     if header.child("eval").child("config").get("log_samples") is False:
         notes.append("Inspect was told not to log samples, so all of them count as absent.")
+    cases = [seen.get(case) or PlannedCase(case) for case in ids]
+    if (skipped := _rows_skipped(header)) is not None:
+        cases = [replace(case, row=row) for row, case in enumerate(cases, skipped + 1)]
     return Log(
-        design(header, [PlannedCase(case, inputs.get(case)) for case in ids]),
+        design(header, cases),
         samples,
         score,
         result(header, score, names, notes),
@@ -232,6 +248,72 @@ def _planned_count(header: Node) -> int:
         case [int(start), int(stop)]:
             return len(range(size)[start:stop])
     return size
+
+
+def _rows_skipped(header: Node) -> int | None:
+    """How many rows of the data set come before the samples. None unless these are in its order."""
+    spec = header.child("eval")
+    config = spec.child("config")
+    is_shuffled = spec.child("dataset").get("shuffled") or config.get("sample_shuffle") is not None
+    if is_shuffled or config.get("sample_id") is not None or not planned_ids(header):
+        return None
+    match config.get("limit"):
+        case [int(start), int()]:
+            return start
+    return 0
+
+
+def _conversation(sample: Node) -> Sequence[Message]:
+    """The turns that the output answers, unless they are just the input, perhaps in a template."""
+    sent = conversations.before_reply(_turns(sample, "messages"))
+    if isinstance(sample.get("input"), list):
+        asked = conversations.spoken(_turns(sample, "input"))
+    else:
+        asked = [_resolved(sample.text("input"), sample)]
+    said = conversations.spoken(sent)
+    is_same = len(said) <= len(asked) and all(map(str.__contains__, said, asked))
+    return () if is_same else sent
+
+
+def _turns(sample: Node, key: str) -> list[Message]:
+    """A list of messages, with a mark for each image or other medium, and each call of a tool."""
+    turns = []
+    for message in sample.children(key):
+        parts = message.children("content") if isinstance(message.get("content"), list) else []
+        marks = [part.text("type") for part in parts if part.get("type") not in _WORDS]
+        marks += [
+            f"calls {call.text('function')} {as_text(call.get('arguments'))}"
+            for call in message.children("tool_calls")
+        ]
+        lines = _text(message, "content", sample), *(f"[{mark}]" for mark in marks)
+        turns.append(conversations.message(message.text("role"), "\n".join(filter(None, lines))))
+    return turns
+
+
+def _usage(sample: Node) -> JsonObject:
+    """The tokens and time of all the candidate's calls for a sample. A scorer's are left out."""
+    solving = takewhile(lambda event: event.get("type") not in _SCORING, sample.children("events"))
+    calls = [event for event in solving if event.get("event") == "model" and not event.get("role")]
+    outputs = [call.child("output") for call in calls] or [sample.child("output")]
+    counts: Counter[str] = Counter()
+    for output in outputs:
+        counts.update({k: n for k, n in output.child("usage").value.items() if type(n) is int})
+    times = [time for output in outputs if (time := number(output.get("time"))) is not None]
+    is_timed = times and not any(call.get("cache") == "read" for call in calls)
+    milliseconds = 1000 * sum(times) if is_timed else None
+    if not counts:
+        return harness_log.usage(milliseconds)
+    given = counts["input_tokens"]
+    cached = counts["input_tokens_cache_read"] + counts["input_tokens_cache_write"]
+    # Older versions count cached tokens within the input, as their total shows.
+    is_within = given + counts["output_tokens"] == counts["total_tokens"] and cached <= given
+    return harness_log.usage(
+        milliseconds,
+        input=given if is_within else given + cached,
+        output=counts["output_tokens"],
+        cached=counts.get("input_tokens_cache_read"),
+        reasoning=counts.get("reasoning_tokens"),
+    )
 
 
 def _oddities(row: Node) -> Iterator[str]:

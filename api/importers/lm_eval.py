@@ -10,7 +10,7 @@ from evidence_ledger.protocols.graded.protocol import number
 from evidence_ledger.records.errors import InvalidInput, quoted
 from evidence_ledger.records.strict_json import Json
 
-from . import harness_log
+from . import conversations, harness_log
 from .harness_log import SOURCE, Choices, Design, Log, PlannedCase, Result, Sample
 from .log_files import (
     Node,
@@ -43,6 +43,7 @@ class _Row:
 
     doc: str
     asked: Json
+    fields: Mapping[str, Json]
     sample: Sample
 
 
@@ -151,9 +152,13 @@ def _log(
     cases, samples = [], []
     for task, own in rows.items():
         prefix, tags = ("", ()) if task == chosen else (f"{task}/", (label(task),))
-        asked = {row.doc: row.asked for row in own}
-        for doc in harness_log.with_absent(asked, counts[task], first=0):
-            cases.append(PlannedCase(label(prefix + doc), asked.get(doc), tags=tags))
+        seen = {row.doc: row for row in own}
+        for doc in harness_log.with_absent(seen, counts[task], first=0):
+            case = PlannedCase(label(prefix + doc), tags=tags)
+            if row := seen.get(doc):
+                place = int(doc) + 1 if task == chosen else None
+                case = replace(case, input=row.asked, row=place, fields=row.fields)
+            cases.append(case)
         samples += [replace(s, case=label(prefix + s.case)) for s in _under(score, own)]
 
     notes = list(_notes(nodes, results))
@@ -192,7 +197,24 @@ def _rows(nodes: Iterable[Node], config: Node) -> Iterator[_Row]:
             raise bad_log(node.where, "filtered_resps is missing or empty")
         one_text = len(answers) == 1 and isinstance(answers[0], str)
         text = as_text(answers[0] if one_text else answers)
-        yield _Row(doc, _asked(node), Sample(doc, 1, text, grades))
+        fields = node.get("doc") if isinstance(node.get("doc"), dict) else {}
+        yield _Row(doc, _asked(node), fields, Sample(doc, 1, text, grades, raw=_written(node)))
+
+
+def _written(row: Node) -> list[str]:
+    """What the model wrote for each repeat, before any filter. Empty for log-likelihoods."""
+    match row.get("resps"):
+        case [list(repeats)] if len(_requests(row)) == 1 and len(_requests(row)[0]) > 1:
+            return repeats if all(isinstance(each, str) for each in repeats) else []
+    return []
+
+
+def _requests(row: Node) -> list[list[Json]]:
+    """The arguments of each request. Older versions give them as lists."""
+    if isinstance(row.get("arguments"), dict):
+        arguments = row.child("arguments")
+        return [list(arguments.child(key).value.values()) for key in arguments.value]
+    return [each for each in row.array("arguments") if isinstance(each, list)]
 
 
 def _asked(row: Node) -> Json:
@@ -201,27 +223,26 @@ def _asked(row: Node) -> Json:
     A continuation is left out since it can be the target, and so is a text that is scored as a
     whole.
     """
-    if isinstance(row.get("arguments"), dict):
-        arguments = row.child("arguments")
-        requests = [list(arguments.child(key).value.values()) for key in arguments.value]
-    else:
-        requests = row.array("arguments")
-    whole = (each for each in requests if isinstance(each, list) and len(each) > 1)
-    contexts = list(dict.fromkeys(as_text(each[0]) for each in whole))
+    contexts = {as_text(each[0]): each[0] for each in _requests(row) if len(each) > 1}
     if not any(contexts):
         return None
-    return contexts[0] if len(contexts) == 1 else contexts
+    if len(contexts) > 1:
+        return list(contexts)
+    ((text, given),) = contexts.items()
+    # For a chat API, the context is a list of one string, which is the JSON of the messages.
+    chat = given[0] if isinstance(given, list) and len(given) == 1 else given
+    return conversations.as_input(conversations.of_chat(chat), text)
 
 
 def _under(score: str | None, rows: Sequence[_Row]) -> Iterator[Sample]:
     """One sample for each document, with the text that the score's own filter left."""
-    texts: dict[str, str | None] = {}
+    chosen: dict[str, Sample] = {}
     grades: dict[str, dict[str, Json]] = {}
     for row in rows:
         grades.setdefault(row.doc, {}).update(row.sample.scores)
-        if row.doc not in texts or score in row.sample.scores:
-            texts[row.doc] = row.sample.text
-    return (Sample(doc, 1, text, grades[doc]) for doc, text in texts.items())
+        if row.doc not in chosen or score in row.sample.scores:
+            chosen[row.doc] = row.sample
+    return (replace(sample, scores=grades[doc]) for doc, sample in chosen.items())
 
 
 def _planned(task: str, rows: Sequence[_Row], results: Node) -> int:

@@ -7,16 +7,17 @@ a `testIdx` of its own, and is recognised only by having the same test case.
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from statistics import multimode
 
+from evidence_ledger.protocols.shared.prompts import Message
 from evidence_ledger.records.errors import InvalidInput, quoted
 from evidence_ledger.records.runs import Cause
-from evidence_ledger.records.strict_json import Json
+from evidence_ledger.records.strict_json import Json, JsonObject
 
 from ..render.wording import counted
-from . import harness_log
+from . import conversations, harness_log
 from .harness_log import SOURCE, Choices, Design, Failure, Log, PlannedCase, Result, Sample
 from .log_files import Node, Original, as_text, bad_log, label, require_plannable
 
@@ -28,6 +29,11 @@ _SUCCESS = "success"
 _PASS_RATE = "pass rate"
 _TOTALS = {"successes": "testPassCount", "failures": "testFailCount", "errors": "testErrorCount"}
 _KINDS_OF_TEST = 50
+_EARLIER_TURNS = "_conversation"
+_TRANSFORMED = (
+    "promptfoo applied a transform, and keeps only its result, so these responses may not be what "
+    "the model wrote."
+)
 
 Cells = dict[tuple[int, int], Node]
 """(`testIdx`, column) → row. Columns count from 1."""
@@ -37,6 +43,8 @@ Cells = dict[tuple[int, int], Node]
 class _Column:
     provider: str
     prompt: str
+    recalls: bool
+    """Whether the prompt takes in the model's answers to earlier tests."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,21 +78,21 @@ def from_rows(original: Original, output: Node, rows: Iterable[Node], choices: C
     require_plannable(original.name, len(planned) * len(taken), repeats)
 
     cases, samples = [], []
-    for test in planned:
+    for place, test in enumerate(planned, 1):
         first = tests[test.indexes[0]].value if test.indexes else {}
         is_for_some = first.get("providers") is not None or first.get("prompts") is not None
         for number, column in taken.items():
             found = {n: r for n, i in enumerate(test.indexes, 1) if (r := cells.get((i, number)))}
             if is_for_some and not found:
                 continue
-            asked = next((row.child("prompt").get("raw") for row in found.values()), None)
-            if len(taken) == 1:
-                case = PlannedCase(test.name, asked)
-            else:
-                tag = label(f"column {number}: {column.provider}")
-                case = PlannedCase(label(f"{test.name}/{number}"), asked, test.name, (tag,))
+            asked = next((_input(row, column) for row in found.values()), None)
+            fields = first["vars"] if isinstance(first.get("vars"), dict) else {}
+            case = PlannedCase(test.name, asked, row=place, fields=fields)
+            if len(taken) > 1:
+                name, tag = f"{test.name}/{number}", f"column {number}: {column.provider}"
+                case = replace(case, id=label(name), group=test.name, tags=(label(tag),))
             cases.append(case)
-            samples += [_sample(case.id, repetition, row) for repetition, row in found.items()]
+            samples += [_sample(case, repetition, row) for repetition, row in found.items()]
     require_plannable(original.name, len(cases))
 
     names = harness_log.score_names(samples) or [_SUCCESS]
@@ -104,6 +112,7 @@ def from_rows(original: Original, output: Node, rows: Iterable[Node], choices: C
         score,
         Result(version, None, _PASS_RATE, metrics, names, notes),
         {SOURCE: [original]},
+        raw_notes=[_TRANSFORMED] if _transforms(config, tests.values()) else [],
     )
 
 
@@ -120,15 +129,20 @@ def _cells(rows: Iterable[Node]) -> Cells:
 
 def _columns(results: Node, cells: Cells) -> dict[int, _Column]:
     columns = {
-        number: _Column(prompt.text("provider") or "unknown", prompt.text("label"))
+        number: _column(prompt.text("provider"), prompt)
         for number, prompt in enumerate(results.children("prompts"), 1)
     }
     for (_, number), row in cells.items():
         if number not in columns:
             provider = row.child("provider")
-            name = provider.text("label") or provider.text("id") or "unknown"
-            columns[number] = _Column(name, row.child("prompt").text("label"))
+            name = provider.text("label") or provider.text("id")
+            columns[number] = _column(name, row.child("prompt"))
     return dict(sorted(columns.items()))
+
+
+def _column(provider: str, prompt: Node) -> _Column:
+    recalls = any(_EARLIER_TURNS in as_text(prompt.get(key)) for key in ("raw", "label"))
+    return _Column(provider or "unknown", prompt.text("label"), recalls)
 
 
 def _taken(columns: Mapping[int, _Column], wanted: int | None) -> Mapping[int, _Column]:
@@ -155,24 +169,75 @@ def _stated_repeats(output: Node) -> int | None:
     return next(filter(None, (holder.count("repeat", default=0) for holder in holders)), None)
 
 
-def _sample(case: str, repetition: int, row: Node) -> Sample:
+def _input(row: Node, column: _Column) -> Json:
+    """A row's prompt, without any of the model's own earlier answers."""
+    prompt = row.child("prompt").get("raw")
+    turns = conversations.of_chat(prompt)
+    asked = [turn for turn in turns if not (column.recalls and turn["role"] == "assistant")]
+    return conversations.as_input(asked, prompt)
+
+
+def _conversation(row: Node, case_input: Json) -> Sequence[Message]:
+    """The turns that a row's output answers, unless they are just the case's input.
+
+    A provider may hold a conversation of its own or rewrite the prompt, and repeats may differ.
+    """
+    response = row.child("response")
+    about = row.child("metadata").value | response.child("metadata").value
+    held = conversations.before_reply(conversations.of_chat(about.get("messages")))
+    sent = response.get("prompt") or about.get("redteamFinalPrompt")
+    sent = held or sent or row.child("prompt").get("raw")
+    turns = conversations.of_chat(sent)
+    if sent is None or conversations.as_input(turns, sent) == case_input:
+        return ()
+    return turns or [conversations.message("user", as_text(sent))]
+
+
+def _call(row: Node) -> JsonObject:
+    """What the provider reported. A reply from promptfoo's cache says nothing of its speed."""
+    response = row.child("response")
+    stop, tokens = response.get("finishReason"), response.child("tokenUsage")
+    facts = {"stop_reason": label(stop)} if stop else {}
+    if response.get("cached"):
+        return facts
+    details = tokens.child("completionDetails")
+    return facts | harness_log.usage(
+        row.get("latencyMs"),
+        input=tokens.get("prompt"),
+        output=tokens.get("completion"),
+        cached=details.get("cacheReadInputTokens") or tokens.get("cached") or None,
+        reasoning=details.get("reasoning"),
+    )
+
+
+def _transforms(config: Node, tests: Iterable[Node]) -> bool:
+    """Whether a provider or a test changes outputs before they are logged."""
+    providers = config.get("providers") if isinstance(config.get("providers"), list) else []
+    holders = *providers, *(test.get("options") for test in tests)
+    return any(
+        isinstance(each, dict) and (each.get("transform") or each.get("postprocess"))
+        for each in holders
+    )
+
+
+def _sample(case: PlannedCase, repetition: int, row: Node) -> Sample:
     response, reason = row.child("response"), row.get("failureReason")
     # A failed assertion fills `error` too, and older versions give no reason.
     ungraded = row.get("error") and row.get("gradingResult") is None
     if reason == _ERROR or (not reason and (ungraded or response.get("error"))):
         detail = as_text(response.get("error") or row.get("error") or "")
-        return Sample(case, repetition, None, failures=(Failure(Cause.PROVIDER_ERROR, detail),))
+        return Sample(case.id, repetition, None, failures=(Failure(Cause.PROVIDER_ERROR, detail),))
     named = {f"named.{name}": value for name, value in row.child("namedScores").value.items()}
     grades = {_SUCCESS: row.get(_SUCCESS), "score": row.get("score"), **named}
     given = response.get("output")
     text = "" if given is None else as_text(given)
-    stop = response.get("finishReason")
     return Sample(
-        case,
+        case.id,
         repetition,
         text,
         {label(name): harness_log.storable_grade(grade) for name, grade in grades.items()},
-        call={"stop_reason": label(stop)} if stop else {},
+        call=_call(row),
+        conversation=_conversation(row, case.input),
     )
 
 

@@ -10,6 +10,7 @@ MODULES = {
     ("decision", 1): ".decision.protocol",
     ("discipline", 1): ".discipline.protocol",
     ("graded", 1): ".graded.protocol",
+    ("graded", 2): ".graded.numeric",
     ("grading", 1): ".task.grading",
     ("reflection", 1): ".reflection.protocol",
     ("review", 1): ".review.protocol",

@@ -3,22 +3,29 @@
 Anyone who may annotate could have written `harness_result`, so nothing here trusts its shape.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import NotRequired
 
 from evidence_ledger.protocols.contract import Keys
+from evidence_ledger.protocols.graded.numeric import SCORE
 from evidence_ledger.protocols.graded.protocol import GradedFigures, Ungraded
+from evidence_ledger.records.reports import MetricFigures
 from evidence_ledger.records.strict_json import Json
 
 from ..blocks import Block, Notice, Section, Table, Text
-from ..wording import case_name, clipped, counted, some
-from . import Findings
+from ..wording import case_name, clipped, counted, percent, result, some
+from ..wording import score as exactly
+from . import Findings, task
 from .agreement import AgreementReport, AgreementView, agreement
 
 _USUAL_REASONS = (None, "provider_error", "unscored")
 
 
 class GradedReport(AgreementReport, GradedFigures):
-    """A report of this protocol."""
+    """A report of this protocol. Where nothing says what passes, it has no agreement."""
+
+    metrics: NotRequired[dict[str, MetricFigures]]
+    scale_observed: NotRequired[bool]
 
 
 class GradedView(AgreementView[GradedReport]):
@@ -26,8 +33,37 @@ class GradedView(AgreementView[GradedReport]):
     listed = ("score",)
 
     def answer(self, report: GradedReport) -> Iterator[Block]:
-        yield from super().answer(report)
+        if "agreements" in report:
+            yield from super().answer(report)
+        if "metrics" in report and _has_own_mean(report):
+            yield task.figure("Mean score", report["metrics"][SCORE])
+            yield from _observed(report)
         yield from _left_out(report)
+
+    def breakdown(self, report: GradedReport) -> Iterator[Block]:
+        if "agreements" in report:
+            yield from super().breakdown(report)
+        else:
+            yield from task.VIEW.breakdown({**report, "metric_names": [SCORE]})
+
+    def difference(self, pair: Keys) -> Iterator[Block]:
+        yield from super().difference(pair)
+        shares = {pair[s]["run"]: pair[s].get("agreement_over_planned_trials") for s in "ab"}
+        if "metric" in pair and None not in shares.values():
+            both = " and ".join(f"{percent(share)} in {run}" for run, share in shares.items())
+            yield Text(f"Agreement is {both}. To compare that, add --metric agreement.")
+
+    def headline(self, figures: Keys, planned: int) -> str:
+        return super().headline(figures, planned) if "agreements" in figures else result(figures)
+
+    def failure(self, record: Keys) -> tuple[str, str] | None:
+        return None if record["agrees"] is None else super().failure(record)
+
+    def failures(self, report: GradedReport, records: Iterable[Keys]) -> int:
+        return super().failures(report, records) if "agreements" in report else 0
+
+    def outcome(self, record: Keys) -> str:
+        return super().outcome({k: v for k, v in record.items() if (k, v) != ("agrees", None)})
 
     def sections(self, report: GradedReport, findings: Findings) -> Iterator[Block]:
         rule = report["harness"]
@@ -48,7 +84,8 @@ class GradedView(AgreementView[GradedReport]):
             Notice("harness_note", f"Note: {clipped(n, 400)}") for n in _list(stated, "notes")
         ]
         yield Section(f"Graded by {name or 'a harness'}{status}", blocks, "harness", "half")
-        yield agreement(report)
+        if "agreements" in report:
+            yield agreement(report)
 
 
 VIEW = GradedView()
@@ -62,18 +99,48 @@ def figures(report: Keys) -> Iterator[tuple[str, str, str]]:
     else:
         yield "The harness's headline", "none", "it gave none for this score"
     valid = report["status_counts"]["valid"]
-    for over, share, whole in (
-        ("planned trials", report["agreement_over_planned_trials"], report["planned_trials"]),
-        ("valid responses", report["agreement_over_valid_responses"], valid),
-    ):
-        yield f"Agreement over {over}", _exact(share), f"{report['agreements']:,} of {whole:,}"
-    differs = report["mean_score_over_valid_responses"] != report["agreement_over_valid_responses"]
-    if valid and (report["partial_scores"] != 0 or differs):
-        if (mean := report["mean_score_over_planned_trials"]) is not None:
+    if "agreements" in report:
+        for over, whole in (
+            ("planned_trials", report["planned_trials"]),
+            ("valid_responses", valid),
+        ):
+            share, count = report[f"agreement_over_{over}"], report["agreements"]
+            yield (
+                f"Agreement over {over.replace('_', ' ')}",
+                _exact(share),
+                f"{count:,} of {whole:,}",
+            )
+    if _has_own_mean(report):
+        if "metrics" in report:
+            own = report["metrics"][SCORE]
+            basis = f"a trial without a score adds {exactly(own['scale'][0])}"
+            yield "Mean score over planned trials", _exact(own["value"]), basis
+        elif (mean := report["mean_score_over_planned_trials"]) is not None:
             yield "Mean score over planned trials", _exact(mean), "a trial without a score adds 0"
         ends = " to ".join(map(_exact, report["score_range"] or ()))
         mean = report["mean_score_over_valid_responses"]
         yield "Mean score over valid responses", _exact(mean), f"scores run from {ends}"
+
+
+def _has_own_mean(report: Keys) -> bool:
+    """Whether the mean score says something that agreement does not."""
+    mean, share = (
+        report["mean_score_over_valid_responses"],
+        report.get("agreement_over_valid_responses"),
+    )
+    return mean is not None and (report["partial_scores"] != 0 or mean != share)
+
+
+def _observed(report: Keys) -> Iterator[Notice]:
+    if report.get("scale_observed"):
+        worst = exactly(report["metrics"][SCORE]["scale"][0])
+        lacking = report["planned_trials"] - report["status_counts"]["valid"]
+        counts = f" Without a score, and so counted as {worst}: {counted(lacking, 'trial')}."
+        yield Notice(
+            "scale_observed",
+            "The scale is only observed: the log states none, so the interval may be too narrow. "
+            "Declare it with adopt --scale WORST BEST." + counts * bool(lacking),
+        )
 
 
 def _pass_rule(report: GradedReport, stated: Keys) -> Iterator[Text]:
@@ -84,7 +151,10 @@ def _pass_rule(report: GradedReport, stated: Keys) -> Iterator[Text]:
         if bound is not None
     ]
     score = f"score {clipped(rule['score'])}" if rule["score"] else "first score"
-    yield Text(f"A trial agrees when its {score} is {' and '.join(bounds) or 'full (1)'}.")
+    if "agreements" in report:
+        yield Text(f"A trial agrees when its {score} is {' and '.join(bounds) or 'full (1)'}.")
+    else:
+        yield Text(f"The {score} is a number, with no pass mark (see --pass-min and --pass-max).")
     if others := [clipped(each) for each in _list(stated, "scores") if each != rule["score"]]:
         yield Text(f"Other scores, for --score: {some(others)}")
 

@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from fractions import Fraction
-from typing import Literal, NotRequired, TypedDict, cast
+from typing import Any, Literal, NotRequired, TypedDict
 
 from ...records import strict_json
 from ...records.errors import Fault
@@ -77,7 +77,9 @@ class Ungraded(TypedDict):
     problem: NotRequired[str]
 
 
-class _Grades(AgreementFigures):
+class Grades(TypedDict):
+    """What a report says of the grades, beside their agreement."""
+
     graded_by: Literal["harness"]
     notice: str
     harness: PassRule
@@ -95,7 +97,7 @@ class _Grades(AgreementFigures):
     """The responses without a usable score, each with its `problem`."""
 
 
-class GradedFigures(_Grades):
+class GradedFigures(Grades, AgreementFigures):
     harness_result: HarnessResult | JsonObject | None
 
 
@@ -122,7 +124,7 @@ def selected(wanted: str | None, names: Collection[str]) -> str | None:
     return next((name for name in names if wanted is None or name.startswith(f"{wanted}.")), None)
 
 
-class _GradeJudge(Judge):
+class GradeJudge(Judge):
     """Reads the harness's grade from an attachment. The response itself is never judged."""
 
     attachments = (SCORES,)
@@ -158,7 +160,8 @@ class Graded(Protocol):
     name, version, shared_keys = "graded", 1, 1
     finding_fields = ("score", "passed")
     statements = (RESULT,)
-    record_type, report_type = GradedRecord, GradedFigures
+    record_type: Any = GradedRecord
+    report_type: Any = GradedFigures
     measures_agreement = True
     filled_by = "adopt"
 
@@ -175,12 +178,12 @@ class Graded(Protocol):
             yield "a graded case has no reference, since the harness does the grading; remove it"
 
     def judge(self, definition: Definition) -> Judge:
-        return _GradeJudge(definition.manifest.get("intake", {}))
+        return GradeJudge(definition.manifest.get("intake", {}))
 
     def record(self, outcome: Outcome) -> Keys:
         return {"agrees": _passed(outcome)}
 
-    def report(self, definition: Definition, outcomes: Sequence[Outcome]) -> _Grades:
+    def report(self, definition: Definition, outcomes: Sequence[Outcome]) -> Keys:
         rule = definition.manifest.get("intake", {})
         missing = [outcome for outcome in outcomes if outcome.finding is None]
         # Each score that was seen, with the number of valid trials that have it.
@@ -196,7 +199,7 @@ class Graded(Protocol):
             **agreement.figures(outcomes, _passed),
             "graded_by": "harness",
             "notice": NOTICE,
-            "harness": cast(PassRule, {key: rule.get(key) for key in _NAMES + _MARKS}),
+            "harness": {key: rule.get(key) for key in _NAMES + _MARKS},
             "mean_score_over_planned_trials": rounded(total / len(outcomes)) if on_scale else None,
             "mean_score_over_valid_responses": rounded(total / valid) if valid else None,
             "score_range": [rounded(min(scores)), rounded(max(scores))] if scores else None,
@@ -234,13 +237,14 @@ def _rule_faults(rule: Json) -> Iterator[Fault]:
             yield from suite_values.faults(f"{_RULE}.{key}", key, suite_values.name, value)
         elif key not in _MARKS:
             yield Fault(_RULE, suite_values.unknown_key(key, _NAMES + _MARKS))
-        elif not _is_mark(value):
+        elif not is_mark(value):
             yield Fault(f"{_RULE}.{key}", f"{key} must be a number from -1e15 to 1e15")
-    if all(_is_mark(rule.get(key)) for key in _MARKS) and rule["pass_min"] > rule["pass_max"]:
+    if all(is_mark(rule.get(key)) for key in _MARKS) and rule["pass_min"] > rule["pass_max"]:
         yield Fault(_RULE, "pass_min is above pass_max, so no score could pass")
 
 
-def _is_mark(value: Json) -> bool:
+def is_mark(value: Json) -> bool:
+    """Whether a value can be a pass mark."""
     return type(value) in (int, float) and abs(value) <= LARGEST
 
 

@@ -26,6 +26,10 @@ class Bench:
         if protocol == "decision":
             manifest |= {"labels": ["yes", "no"], "intake": {"pattern": "^(yes|no)"}}
             rows = [row | {"reference": "yes"} for row in rows]
+        if protocol.startswith("task"):
+            metric = {"name": "right", "kind": protocol.removeprefix("task ")}
+            manifest |= {"protocol": "task", "metrics": [metric]}
+            rows = [row | {"reference": "yes."} for row in rows]
         (folder / "suite.json").write_text(json.dumps(manifest))
         (folder / "prompt.md").write_text(prompt)
         (folder / "cases.jsonl").write_text(lines(*rows))
@@ -102,6 +106,17 @@ def test_for_decision_runs_the_automated_score_is_agreement(bench, new, blind):
     report = bench.finish().json
     assert (report["automated"]["effect"], report["blind"]["effect"]) == (1, blind)
     assert report["improvement"] is bool(blind)
+
+
+@pytest.mark.parametrize(("kind", "automated"), [("contains", 1), ("f1", None)])
+def test_for_task_runs_it_is_a_first_metric_that_is_right_or_wrong(bench, kind, automated):
+    for name, answers in (("new", "111"), ("old", "000")):
+        bench.run(name, answers, f"task {kind}", "Help with: {{ input }}", cases=["a"])
+    bench.build()
+    assert "Help with: Migrate table 0?" in json.dumps(bench.open_trials()[0]["input"])
+    bench.review_all()
+    report = bench.finish().json
+    assert (report["automated"]["effect"], report["blind"]["effect"]) == (automated, 1)
 
 
 def test_invalid_and_missing_trials_stay_in_sight(bench):

@@ -13,7 +13,7 @@ from pathlib import Path
 import anyio
 from inspect_ai import Epochs, Task, eval, eval_set
 from inspect_ai.dataset import Sample
-from inspect_ai.model import ModelOutput, ModelUsage, get_model
+from inspect_ai.model import ChatMessageUser, ModelOutput, ModelUsage, get_model
 from inspect_ai.scorer import Score, match, mean, scorer
 from inspect_ai.solver import solver
 
@@ -52,6 +52,16 @@ def asking(before=None):
         state.metadata["not JSON"] = object()
         if before:
             await before(state)
+        return await generate(state)
+
+    return solve
+
+
+@solver
+def asking_twice():
+    async def solve(state, generate):
+        state = await generate(state)
+        state.messages.append(ChatMessageUser(content=f"Double {state.output.completion}"))
         return await generate(state)
 
     return solve
@@ -126,6 +136,8 @@ def main():
     evaluate("models", task(), models=[model("a"), model("b")], limit=1)
     marks = {"EVIDENCE_LEDGER_SCORE": "judge.length", "EVIDENCE_LEDGER_PASS_MIN": "5"}
     evaluate("marked", task(scorers=[match(), judge()]), env=marks, limit=2)
+    length = {"EVIDENCE_LEDGER_SCORE": "judge.length"}
+    evaluate("twice", task(scorers=judge()), solver=asking_twice(), env=length, limit=1)
     evaluate("set", task(before=fail_once), by=eval_set, max_samples=1, retry_wait=0.01)
 
     evaluate("shuffled", task(), sample_shuffle=1, limit=2, max_dataset_memory=0)

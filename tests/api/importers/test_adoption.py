@@ -4,7 +4,7 @@ import pytest
 
 from evidence_ledger import Client, Ledger
 from evidence_ledger.api.importers import adoption
-from evidence_ledger.protocols.shared.agreement import compare
+from evidence_ledger.protocols.shared.pairing import compare
 from evidence_ledger.records.errors import Unavailable
 from tests.api.importers import made_up
 from tests.api.importers.made_up import events, inspect_log, kept, sample, save, verify

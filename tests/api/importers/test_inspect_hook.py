@@ -176,3 +176,16 @@ def test_the_outcome_is_written_under_the_full_screen_display_too(after):
 
 def test_the_ledger_verifies(after, cli, tmp_path):
     verify(cli, after.ledger, after.home / "ledger", tmp_path)
+
+
+def test_two_turns_and_a_number_come_out_alike_live_and_adopted(after, cli):
+    log, folder = log_of(after, "twice"), after.home / "ledger"
+    cli("adopt", log, "--run", "twice-adopted", "--score", "judge.length", "--ledger", folder)
+    for run in ("twice", "twice-adopted"):
+        report = after.ledger.report(run)
+        asked = after.ledger.trial(run, report["trials"][0]["trial"])["input"]["messages"]
+        assert [each["content"] for each in asked] == ["Double 1", "2", "Double 2"]
+        assert (responses(after.ledger, report), report["value"]) == ({"q1": b"5"}, 7)
+        (received,) = events(after.ledger, run, "response.received")
+        call = json.loads(content(after.ledger, received, "call"))
+        assert call["tokens"] == {"input": 2, "output": 2}

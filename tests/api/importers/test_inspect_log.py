@@ -80,9 +80,8 @@ def test_partial_credit_counts_in_the_mean_but_not_as_agreement(adopt, cli, fold
     assert adopt(path, "--pass-min", "0.5", run="lenient")["agreements"] == 2
 
 
-def test_another_scale_needs_a_pass_mark(adopt, refusal, log):
+def test_a_pass_mark_says_what_agrees_on_another_scale(adopt, refusal, log):
     path = log([sample(1, 1), sample(2, 7), sample(3, 10)])
-    assert "runs from 1 to 10" in refusal(path)
     assert "pass_min" in refusal(path, "--pass-min", "nan")
     assert "no score could pass" in refusal(path, "--pass-min", "5", "--pass-max", "4")
     report = adopt(path, "--pass-min", "7")

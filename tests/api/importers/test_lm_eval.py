@@ -48,13 +48,12 @@ def test_old_rows_that_name_no_filter_take_the_filters_in_turn(adopt, samples, r
     assert adopt(samples("sums", rows), "--score", "em,loose")["agreements"] == 1
 
 
-def test_a_metric_that_is_better_when_lower_is_never_read_as_accuracy(
-    adopt, refusal, samples, results
-):
+def test_a_metric_that_is_better_when_lower_is_never_read_as_accuracy(adopt, samples, results):
     results({"words": 2}, {}, higher_is_better={"words": {"error": False, "acc": True}})
     path = samples("words", [lm_row(0, error=0.0, acc=1), lm_row(1, error=1.0, acc=0)])
     assert adopt(path)["harness"]["score"] == "acc,none"
-    assert "better when lower" in refusal(path, "--score", "error")
+    unmarked = adopt(path, "--score", "error", run="unmarked")
+    assert (unmarked["metrics"]["score"]["scale"], "agreements" in unmarked) == ([1, 0], False)
     report = adopt(path, "--score", "error", "--pass-max", "0.1", run="errors")
     assert [trial["agrees"] for trial in report["trials"]] == [True, False]
 

@@ -1,6 +1,6 @@
 import pytest
 
-from evidence_ledger.protocols.shared.agreement import compare
+from evidence_ledger.protocols.shared.pairing import compare
 from tests.api.importers.made_up import (
     foo_output,
     foo_row,
