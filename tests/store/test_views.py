@@ -63,6 +63,8 @@ def test_trials_are_the_reports_records(folder, reports):
         assert len(found) == report["planned_trials"]
         for record in report["trials"]:
             row = found[record["trial"]]
+            if record.get("scores"):
+                record["score"] = record["scores"][report["metric"]]
             same = ["repetition", "status", "cause", "decision", "score", "agrees", "attempts"]
             same += ["seq", "via", *(["reference"] if report["protocol"] == "decision" else [])]
             assert {key: row[key] for key in same} == {key: record.get(key) for key in same}
