@@ -1,6 +1,7 @@
 """The commands `adopt` and `disagreements`."""
 
 from dataclasses import replace
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,7 @@ from evidence_ledger.records.errors import Unavailable
 from evidence_ledger.records.interface import Connection
 from evidence_ledger.records.strict_json import JsonObject
 
-from ..collect import judges
-from ..importers import adoption, case_matching, disagreement, suite_adoption
+from ..importers import case_matching
 from ..importers.harness_log import Choices
 from ..render import disagreements as document
 from ..render import exports, run_report
@@ -84,6 +84,9 @@ def adopt(
 
     If the command is cut off, run it again.
     """
+    from ..collect import judges
+    from ..importers import adoption, suite_adoption
+
     choices = Choices(**options)
     if not folder and (match or skip_unmatched or judge or reader.columns or reader.encoding):
         raise click.UsageError(
@@ -119,6 +122,8 @@ def adopt(
 
 
 def _present(ledger: Connection, run: str, on_suite: bool) -> None:
+    from ..importers import disagreement
+
     report = ledger.report(run, trials=False)
     beside = {}
     if on_suite:
@@ -146,6 +151,10 @@ def disagreements(
     A pass mark is for the harness's score, in place of any that it was adopted with. --json lists
     every such trial.
     """
+    from ..importers import disagreement
+
+    if not (-inf if pass_min is None else pass_min) <= (inf if pass_max is None else pass_max):
+        raise click.UsageError("No score could pass: check --pass-min and --pass-max.")
     with place.open() as ledger:
         grades = disagreement.kept_grades(ledger, run)
         if pass_min is not None or pass_max is not None:

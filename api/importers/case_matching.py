@@ -148,10 +148,9 @@ def _advice(
         other = {each.id: index.find(each, way) for each in samples}
         if not any(_faults(samples, other, way, skip_unmatched=False)):
             shown = sum(index.shows(each, other[each.id][0]) for each in samples)
-            advice.append(
-                f"--match {way} matches all of them, and {shown:,} of {len(samples):,} then hold "
-                "their case's input."
-            )
+            fit = f"and {shown:,} of {len(samples):,} then hold their case's input."
+            doubt = "but none then holds its case's input: is this the log's data set?"
+            advice.append(f"--match {way} matches all of them, {fit if shown else doubt}")
     if not any(_faults(samples, found, tried, skip_unmatched=True)):
         advice.append("--skip-unmatched leaves out those that have no case.")
     return " ".join(advice) or "No other --match fits either: is this the log's data set?"

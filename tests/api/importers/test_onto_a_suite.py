@@ -136,7 +136,7 @@ def test_inputs_that_differ_are_refused_with_the_option_that_settles_it(adopt, r
     said = refusal(path, "--suite", suite())
     assert '2 of 2 samples: no case has the same input, such as "c2" ("Solve: Question 2?")' in said
     assert "--match id matches all of them, and 2 of 2 then hold" in said
-    assert "--match row matches all of them, and 0 of 2 then hold" in said
+    assert "--match row matches all of them, but none then holds" in said
     assert "--skip-unmatched" not in said
     by_id, by_row = (adopt(path, "--suite", suite(), "--match", w, run=w) for w in ("id", "row"))
     assert "does not hold" not in by_id["plan"]["note"]
@@ -212,6 +212,8 @@ def test_scores_on_another_scale_are_compared_only_under_a_mark(adopt, suite, lo
     assert "--pass-min" in adopt(path, "--suite", suite())["disagreements"]["reason"]
     found = cli("disagreements", "run", "--pass-min", "7", "--json", "--ledger", folder).json
     assert differing(found) == [("c2", "ledger", 3, 1, "2", "2")]
+    for marks in (["--pass-min=nan"], ["--pass-min=2", "--pass-max=1"]):
+        assert "No score" in cli("disagreements", "run", *marks, "--ledger", folder, code=1).err
 
 
 def test_options_that_need_a_suite_say_so(adopt, refusal, log, cli, folder):
