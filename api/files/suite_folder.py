@@ -125,7 +125,9 @@ class _Folder:
             yield Fault("cases", f"the folder has {' and '.join(found)}; keep one")
         elif found:
             try:
-                rows = read_rows(self._file(found[0]), _LAYOUT, columns, encoding)
+                # Where the cases may lie elsewhere, they may come through a pipe too.
+                path = self._file(found[0]) if self._is_confined else self.path / found[0]
+                rows = read_rows(path, _LAYOUT, columns, encoding)
             except Unreadable as error:
                 rows = iter([error.fault])
             yield next(rows, Fault(found[0], "holds no cases; a suite needs at least one"))

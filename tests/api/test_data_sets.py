@@ -9,6 +9,7 @@ import io
 import json
 import os
 import sys
+import threading
 
 import openpyxl
 import pytest
@@ -416,6 +417,16 @@ def test_the_fixed_files_may_link_out_only_in_a_suite_of_the_older_kinds(suite, 
     (suite.path / name).unlink()
     os.mkfifo(suite.path / name)
     assert suite.faults()[0].startswith(f"{name}: is a folder, a pipe or a device")
+
+
+def test_the_cases_of_an_older_kind_of_suite_may_come_through_a_pipe(suite):
+    suite.write("prompt.md", b"Decide.")
+    rows = [{"id": 1, "input": "?", "reference": "yes"}]
+    suite(rows, "cases.jsonl", manifest={"data": None} | DECISION)
+    (pipe := suite.path / "cases.jsonl").unlink()
+    os.mkfifo(pipe)
+    threading.Thread(target=pipe.write_bytes, args=[lines(rows)], daemon=True).start()
+    assert len(suite.cases()) == 1
 
 
 def test_a_gzip_is_unpacked_only_up_to_a_bound(suite, monkeypatch):
