@@ -4,6 +4,7 @@ Anyone who may annotate could have written `harness_result`, so nothing here tru
 """
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import NotRequired
 
 from evidence_ledger.protocols.contract import Keys
@@ -36,7 +37,8 @@ class GradedView(AgreementView[GradedReport]):
         if "agreements" in report:
             yield from super().answer(report)
         if "metrics" in report and _has_own_mean(report):
-            yield task.figure("Mean score", report["metrics"][SCORE])
+            mean = task.figure("Mean score", report["metrics"][SCORE])
+            yield replace(mean, plot=None) if "agreements" in report else mean
             yield from _observed(report)
         yield from _left_out(report)
 

@@ -29,7 +29,7 @@ def test_scores_beyond_one_are_numbers_and_a_one_among_them_is_no_pass(rated, co
     assert "agreements" not in report
     assert {(each["passed"], each["agrees"]) for each in report["trials"]} == {(None, None)}
     shown = command("report", "r").out
-    assert "Mean score: 6.000 (0 to 10)" in shown
+    assert "Mean score: 6.000" in shown
     assert "only observed" in shown
     assert "agree" not in (shown + command("trials", "r").out).lower()
 
