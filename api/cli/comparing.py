@@ -70,7 +70,8 @@ def gate_options(
     values = {"min_agreement": min_agreement, "min_value": min_value, "max_value": max_value}
     for name, value in values.items():
         if not math.isfinite(value or 0):
-            raise click.UsageError(f"{FLAGS[name]} must be a number, such as 0.9.")
+            why = "must be a number: from 0 to 1 for a share, or else on the metric's scale."
+            raise click.UsageError(f"{FLAGS[name]} {why}")
     if metric is not None and all(value is None for value in values.values()):
         raise click.UsageError("--metric needs a limit on it: --min-value or --max-value.")
     given = {**values, "metric": metric, "max_invalid": max_invalid, "max_missing": max_missing}

@@ -26,6 +26,7 @@ from .wording import (
 )
 
 RUN_HEADER = ("run", "state", "candidate", None, "planned", *STATUSES)
+_GRADES_WITHDRAWN = "not met, since its grading is retracted or abandoned"
 _SUBJECTS = {
     "min_agreement": "agreement over planned trials",
     "min_value": "the first metric",
@@ -116,6 +117,8 @@ def _term(value: Json) -> str:
 def of_gate(ledger: Connection, result: GateResult) -> Iterator[Block]:
     """Whether a run kept a gate's limits. It never says that the candidate passed."""
     verdict = gate_verdict(result["met"], result["state"], result["retracted"])
+    if verdict == "not met" and all(check["met"] for check in result["checks"]):
+        verdict = _GRADES_WITHDRAWN
     yield Notice(
         "gate", f"Run {result['run']}: the gate is {verdict}.", "good" if result["met"] else "grave"
     )
@@ -140,8 +143,12 @@ def frozen_verdict(report: ReportView) -> str | None:
     """The verdict, as of now, of the gate that a report's plan froze, if it froze one."""
     if "gate" not in report:
         return None
-    context = report["context"]
-    return gate_verdict(report["gate"]["met"], context["state"], bool(context["retraction"]))
+    context, metrics = report["context"], cast(Keys, report).get("metrics", {})
+    verdict = gate_verdict(report["gate"]["met"], context["state"], bool(context["retraction"]))
+    limited = (metrics[check["metric"]] for check in report["gate"]["checks"] if "metric" in check)
+    gradings = (each["grading"] for each in limited if "grading" in each)
+    is_withdrawn = any(each["retracted"] or each["state"] == "abandoned" for each in gradings)
+    return _GRADES_WITHDRAWN if verdict == "met" and is_withdrawn else verdict
 
 
 def gate_table(checks: Iterable[GateCheck]) -> Table:

@@ -8,7 +8,7 @@ from evidence_ledger.protocols.review.study import ARMS, lies_above_zero
 
 from ..blocks import Block, Figure, Items, Plot, Section, Table, Text
 from ..spans import strong
-from ..wording import Numeral, interval, number, signed
+from ..wording import Numeral, clipped, interval, number, signed
 from . import Findings, View
 
 _SCORES = {"automated": "Automated judge", "blind": "Blind review"}
@@ -161,6 +161,8 @@ def study_limits(study: Keys) -> Iterator[str]:
         yield f"Cases whose dir gives no suite folder to look for in their traces: {count}."
     if study.get("source") == "decision":
         yield "The automated score is agreement with the reference; the blind one is the rubric's."
+    if metric := study.get("metric"):
+        yield f"The automated score is the metric {clipped(metric)}; the blind one is the rubric's."
     if study.get("prompts_differ"):
         yield "The two runs had different prompts, so the packets show only each case's input."
 

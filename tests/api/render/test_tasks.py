@@ -67,7 +67,7 @@ def test_a_judge_stands_beside_people(say, ledger):
 
 def test_an_unfinished_abandoned_or_retracted_grading_is_said_wherever_it_counts(say, ledger):
     for run in ("r", "other"):
-        scored(ledger, task(list("ab"), JUDGE), list("xy"), run)
+        scored(ledger, task(list("ab"), JUDGE), list("xy"), run, gate={"min_value": 4})
     assert "Not yet graded: quality awaits its grader" in say("report", "r").out
     ledger.grade("r", "quality")
     assert "run r.quality is open, with 2 trials unanswered" in say("report", "r").out
@@ -77,7 +77,9 @@ def test_an_unfinished_abandoned_or_retracted_grading_is_said_wherever_it_counts
     graded(ledger, ["Score: 5"] * 2, "other")
     ledger.retract("other.quality", "Too kind.")
     assert "Grading ABANDONED" in say("report", "r").out
-    assert "Grading RETRACTED" in say("gate", "other", "--min-value", 4, code=None).out
+    for ran in (say("gate", "other", code=4), say("report", "other")):
+        assert "Grading RETRACTED" in ran.out
+        assert "gate is not met, since its grading is retracted or abandoned" in ran.out
     compared = say("compare", "r", "other").out
     assert "r: Grading ABANDONED" in compared
     assert "other: Grading RETRACTED" in compared
