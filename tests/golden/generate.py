@@ -55,11 +55,14 @@ def _redact(stage):
     ledger = stage.ledger
     for run, trial in {each["run"]: each["trial"] for each in reversed(stage.receipts)}.items():
         ledger.redact(run, "It names someone.", by="privacy", trial=trial)
-    copy = ledger.responses("decision-derived")["responses"][0]["trial"]
-    ledger.redact("decision-derived", "So does its copy.", trial=copy)
+    for run in ("decision-derived", "task-rescored", "task-regraded"):
+        ledger.redact(
+            run, "So does its copy.", trial=ledger.responses(run)["responses"][0]["trial"]
+        )
     plan = ledger.run("decision-retracted")["plan"]["seq"]
     ledger.redact("decision-retracted", "So does the log.", event=plan, role="source")
-    ledger.redact("decision-retracted", "So do the inputs.", inputs=True)
+    for run in ("decision-retracted", "task-graded", "task-graded.quality"):
+        ledger.redact(run, "So do the inputs.", inputs=True)
 
 
 if __name__ == "__main__":

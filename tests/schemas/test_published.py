@@ -2,14 +2,16 @@
 
 import json
 import re
-from functools import reduce
+import shutil
+from contextlib import ExitStack
+from functools import cache, reduce
 from operator import getitem
 from pathlib import Path
 
 import pytest
 from jsonschema import Draft202012Validator
 
-from evidence_ledger import Submission
+from evidence_ledger import Ledger, Submission
 from evidence_ledger.protocols import published
 from evidence_ledger.records import limits
 from evidence_ledger.records.access import Role
@@ -135,9 +137,17 @@ def undeclared(value, part, root, path=""):
             yield f"{path}/{key}"
 
 
+@pytest.fixture(scope="module")
+def golden(tmp_path_factory):
+    """Opens a golden set's ledger, whose views have all that this version adds to them."""
+    copies = shutil.copytree(SETS, tmp_path_factory.mktemp("golden") / "sets")
+    with ExitStack() as stack:
+        yield cache(lambda name: stack.enter_context(Ledger(copies / name / "ledger")))
+
+
 @pytest.mark.parametrize("path", sorted(SETS.glob("*/reports/*.json")), ids=lambda path: path.stem)
-def test_every_protocol_declares_each_key_that_it_writes(path):
-    view = json.loads(path.read_bytes())
+def test_every_protocol_declares_each_key_that_it_writes(path, golden):
+    view = json.loads(json.dumps(golden(path.parents[1].name).report(path.stem)))
     own = {"$ref": f"#/$defs/{view['protocol']}-{view['scorer']}"}
     closed(REPORT).validate(view)
     for record in view.pop("trials"):
