@@ -61,7 +61,7 @@ def test_it_imports_only_the_standard_library_and_cryptography():
     imported = set(re.findall(r"(?m)^\s*(?:from|import) ([\w.]+)", sources))
     foreign = {name for name in imported if name.split(".")[0] not in sys.stdlib_module_names}
     ed25519 = "cryptography.hazmat.primitives.asymmetric.ed25519"
-    assert foreign == {ed25519, "tests.chain.second.reports"}
+    assert foreign == {ed25519, "tests.chain.second.reports", "tests.chain.second.tasks"}
 
 
 def test_it_recomputes_every_report_of_a_real_bundle_byte_for_byte(exported):

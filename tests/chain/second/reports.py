@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from decimal import Decimal
 from fractions import Fraction
+from hashlib import sha256
 from math import isqrt
 
 FREE = ("rate_limited", "unauthorized")
@@ -26,25 +27,47 @@ def canonical(value):
     return json.dumps(value, ensure_ascii=False).encode()
 
 
-def intake(run, body):
-    """The decision and the problems. None for a response that is absent, or is to be JSON."""
-    rule = run.terms.get("intake", {})
-    if body is None or rule.get("format") == "json":
-        return None
+def digest(value):
+    return sha256(canonical(value)).hexdigest()[:32]
+
+
+def intake(rule, body):
+    """The answer that a text rule finds, and the code of its problem."""
     try:
         text = body.decode()
     except UnicodeDecodeError:
-        return None, [{"code": "not_utf8"}]
+        return None, "not_utf8"
     if not text.strip(WHITE_SPACE):
-        return None, [{"code": "empty"}]
+        return None, "empty"
     text = text.strip(WHITE_SPACE) if rule.get("strip") else text
     answers = [m[1] for m in re.finditer(rule.get("pattern", "(?s)(.+)"), text, re.ASCII)]
     answers = [rule.get("map", {}).get(answer, answer) for answer in answers if answer is not None]
     pick = rule.get("pick", "only")
     if not answers or (pick == "only" and len(set(answers)) > 1):
-        return None, [{"code": "conflicting_matches" if answers else "no_match"}]
-    answer = answers[-1 if pick == "last" else 0]
-    return (answer, []) if answer in run.suite.labels else (None, [{"code": "unknown_label"}])
+        return None, "conflicting_matches" if answers else "no_match"
+    return answers[-1 if pick == "last" else 0], None
+
+
+class Decision:
+    """Each protocol has this shape. `find` gives a problem's code, and what it can of `fields`."""
+
+    fields = ("decision",)
+
+    def __init__(self, run):
+        self.run, self.labels = run, run.suite.manifest["labels"]
+
+    def find(self, trial, body):
+        answer, code = intake(self.run.rule, body)
+        is_label = answer in self.labels
+        code = None if is_label else code or "unknown_label"
+        return code, {"decision": answer if is_label else None}
+
+    def record(self, case, record):
+        agrees = record["status"] == "valid" and record["decision"] == case["reference"]
+        return {"reference": case["reference"], "agrees": agrees}
+
+    def figures(self, records):
+        return by_label(self.labels, records) | by_group(records, self.run.plan.data["repetitions"])
 
 
 def call_of(attachment):
@@ -61,11 +84,14 @@ def findings(run, stored):
     stored = {record["trial"]: record for record in stored}
     for trial in run.trials.values():
         case, response, n = run.suite.cases[trial.case], trial.response, len(trial.attempts)
-        decision, problems, call, cause, retried = None, [], None, None, n > 1
+        problems, call, cause, retried = [], None, None, n > 1
+        values = dict.fromkeys(run.protocol.fields)
         if response:
             kept = stored[trial.trial]
-            trusted += trial.found is None
-            decision, problems = trial.found or (kept["decision"], kept["problems"])
+            code, found = trial.found or (None, {})
+            trusted += found.keys() != values.keys()
+            values = {key: kept[key] for key in values} | found
+            problems = [{"code": code}] * bool(code) if trial.found else kept["problems"]
             attachment = response.held.get("call", b"{}")
             call = kept.get("call") if attachment is None else call_of(attachment)
             retried |= n == 1 and bool(trial.attempts[0].cause or not response.data["attempt"])
@@ -86,17 +112,16 @@ def findings(run, stored):
                 "retried": retried,
                 "seq": response and response.seq,
                 "via": response and response.data["via"],
-                "decision": decision,
-                "reference": case["reference"],
-                "agrees": status == "valid" and decision == case["reference"],
+                **values,
                 **{key: value for key, value in optional.items() if value},
             }
         )
+        records[-1] |= run.protocol.record(case, records[-1])
     return records, trusted
 
 
 def report(run, records):
-    plan, whole = run.plan, tally(records)
+    plan, frozen = run.plan, ("repetitions", "max_attempts", "timeout_seconds", "derived_from")
     attempts = [attempt for trial in run.trials.values() for attempt in trial.attempts]
     return {
         "run": plan.run,
@@ -105,9 +130,9 @@ def report(run, records):
         "suite": {"id": plan.data["suite"], **run.suite.name},
         "plan": run.terms
         | {"seq": plan.seq, "hash": plan.hash}
-        | {key: plan.data[key] for key in ("repetitions", "max_attempts", "timeout_seconds")},
+        | {key: plan.data[key] for key in frozen if key in plan.data},
         "planned_trials": len(records),
-        "status_counts": {key: whole[key] for key in ("valid", "invalid", "missing")},
+        "status_counts": statuses(records),
         "problem_counts": Counter(
             code for record in records for code in {p["code"] for p in record["problems"]}
         ),
@@ -120,8 +145,7 @@ def report(run, records):
         },
         "provenance": provenance(run, [record.get("call", {}) for record in records]),
         "production_authorization": "not_assessed",
-        **by_label(run.suite.labels, records),
-        **by_group(records, plan.data["repetitions"]),
+        **run.protocol.figures(records),
     }
 
 
@@ -151,11 +175,15 @@ def ratio(part, whole=1):
     return float(round(Fraction(part) / whole, 6)) if whole else None
 
 
+def statuses(records):
+    seen = Counter(record["status"] for record in records)
+    return {status: seen[status] for status in ("valid", "invalid", "missing")}
+
+
 def tally(records):
-    statuses, agreements = [r["status"] for r in records], sum(r["agrees"] for r in records)
-    counts = {status: statuses.count(status) for status in ("valid", "invalid", "missing")}
-    share = ratio(agreements, len(records))
-    return {"planned": len(records), **counts, "agreements": agreements, "agreement": share}
+    n, agreements = len(records), sum(r["agrees"] for r in records)
+    shares = {"agreements": agreements, "agreement": ratio(agreements, n)}
+    return {"planned": n, **statuses(records), **shares}
 
 
 def gather(records, keys_of):
@@ -224,7 +252,7 @@ def by_group(records, repetitions):
         "agreement_over_valid_responses": ratio(a, valid),
         "agreement_with_retried_as_missing": ratio(clean, n),
         "agreement_range": [ratio(a, n), ratio(a + n - valid, n)],
-        "interval": interval(groups, Fraction(a, n)),
+        "interval": list(map(ratio, interval(groups))),
         "consistency": consistency if repetitions > 1 else None,
         "groups": {"total": len(groups), "all_right": sum(y == size for y, size in groups)},
         "by_group": {name: tally(some) for name, some in grouped.items() if isinstance(name, str)},
@@ -232,7 +260,8 @@ def by_group(records, repetitions):
     }
 
 
-def interval(groups, p):
+def interval(groups):
+    p = Fraction(sum(y for y, _ in groups), sum(n for _, n in groups))
     squares = sum(n * n for _, n in groups)
     a = Fraction(sum(n for _, n in groups) ** 2, squares) + Z2
     s = sum((y - p * n) ** 2 for y, n in groups) / squares
@@ -243,4 +272,4 @@ def interval(groups, p):
         b = Z2 * (r - s / r)
         return (b + Fraction(isqrt(int((b * b + 4 * a * Z2 * s) * 10**60)), 10**30)) / (2 * a)
 
-    return [ratio(p - margin(p)), ratio(p + margin(1 - p))]
+    return p - margin(p), p + margin(1 - p)

@@ -1,6 +1,7 @@
 """A second verifier, written from docs/reference/format.md. It imports none of the package."""
 
 import base64
+import io
 import json
 import zipfile
 from collections import Counter
@@ -10,8 +11,10 @@ from types import SimpleNamespace as Record
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from tests.chain.second.reports import FREE, canonical, findings, intake, report
+from tests.chain.second.reports import FREE, Decision, canonical, digest, findings, report
+from tests.chain.second.tasks import Grading, Task, fingerprint
 
+PROTOCOLS = {("decision", 1): Decision, ("task", 1): Task, ("grading", 1): Grading}
 COLLECTING = {"trial.started", "trial.failed", "response.received", "submission.rejected"}
 CONCLUDED = {"scored", "closed", "abandoned"}
 STATES = {
@@ -26,7 +29,8 @@ STATES = {
 
 
 class Unsound(Exception):
-    pass
+    seq = None
+    """The event at fault, if there is one."""
 
 
 def need(condition, what):
@@ -59,11 +63,9 @@ def read(file):
     """A bundle's checkpoint, lines and blobs."""
     with zipfile.ZipFile(file) as archive:
         need(sorted(archive.namelist()) == ["blobs.bin", "checkpoint", "events.jsonl"], "members")
-        packed, blobs = archive.read("blobs.bin"), []
-        while packed:
-            end = 8 + int.from_bytes(packed[:8], "big")
-            blobs.append(packed[8:end])
-            packed = packed[end:]
+        packed, blobs = io.BytesIO(archive.read("blobs.bin")), []
+        while length := packed.read(8):
+            blobs.append(packed.read(int.from_bytes(length, "big")))
         lines = archive.read("events.jsonl").split(b"\n")[:-1]
         return archive.read("checkpoint").decode(), lines, blobs
 
@@ -83,13 +85,27 @@ def verify(file, vkey):
         for role, ids in sorted(fields["blobs"].items()):
             parts = [blobs.pop(0)[32:] for i in ids if blobs and sha256(blobs[0]).hexdigest() == i]
             held[role] = b"".join(parts) if len(parts) == len(ids) else None
-        replay.apply(Record(**fields, hash=hashes[seq].hex(), held=held))
+        try:
+            replay.apply(Record(**fields, hash=hashes[seq].hex(), held=held))
+        except Unsound as error:
+            error.seq = seq
+            raise
     need(not blobs, "a blob is left over")
     return replay.trusted
 
 
 def lines_of(content):
     return [json.loads(line) for line in content.split(b"\n")[:-1]]
+
+
+def responses(run):
+    """For each question, the bytes of its response: False if it has none, None if they are gone."""
+    found = {}
+    for trial in run.trials.values():
+        case, response = run.suite.cases[trial.case], trial.response
+        body = response.held["response"] if response else False
+        found[case["id"], case["digest"], trial.repetition] = body
+    return found
 
 
 def running(trial):
@@ -141,6 +157,9 @@ class Replay:
             token = self.tokens.get(event.actor)
             need(token and event.time < (token["expires"] or "~"), "token")
             need(token["run"] in (None, event.run), "token's run")
+            run = self.runs.get(event.run)
+            if token["role"] != "operator" and run and isinstance(run.protocol, Grading):
+                need(token["run"], "token's run")
             may = {"operator": {event.type}, "collector": COLLECTING, "reviewer": {"run.annotated"}}
             need(event.type in may.get(token["role"], ()), "token's role")
 
@@ -163,19 +182,22 @@ class Replay:
         need(all(suite.name != name for suite in self.suites.values()), "suite's name")
         need(data == {"protocol": manifest["protocol"], "cases": len(cases)}, "suite")
         need(len({case["id"] for case in cases}) == len(cases), "case ids")
-        need(all(case["reference"] in manifest["labels"] for case in cases), "references")
+        if data["protocol"] == "decision":
+            need(all(case["reference"] in manifest["labels"] for case in cases), "references")
+        suite = Record(seq=event.seq, name=name, manifest=manifest, cases=cases, inputs=None)
         if event.held["inputs"] is not None:
-            digests = [
-                sha256(canonical(i)).hexdigest()[:32] for i in lines_of(event.held["inputs"])
-            ]
-            need(digests == [case["digest"] for case in cases], "digests")
-        labels = manifest["labels"]
-        self.suites[event.hash] = Record(seq=event.seq, name=name, labels=labels, cases=cases)
+            suite.inputs = lines_of(event.held["inputs"])
+            need(list(map(digest, suite.inputs)) == [case["digest"] for case in cases], "digests")
+        suite.prompt = event.held["prompt"].decode()
+        self.suites[event.hash] = suite
 
     def frozen(self, event, data, run, _):
         suite, terms = self.suites[data["suite"]], json.loads(event.held["plan"])
         need(run is None and (suite.seq, "inputs") not in self.erased, "plan")
-        need((data["protocol"], data["scorer"]) == ("decision", 1), "another protocol")
+        need((data["protocol"], data["scorer"]) in PROTOCOLS, "another protocol")
+        need(data["protocol"] == suite.manifest["protocol"], "plan")
+        if data["protocol"] == "grading":
+            self.check_grading(suite, data, terms)
         listed = sorted(lines_of(event.held["trials"]), key=lambda t: (t["case"], t["repetition"]))
         slots = [
             (position, repetition)
@@ -189,6 +211,29 @@ class Replay:
         run = self.runs[event.run] = Record(plan=event, terms=terms, suite=suite, trials=trials)
         run.state, run.settings, run.retracted = "open", None, False
         run.rejections, run.rejected = 0, Counter()
+        run.rule = terms.get("intake", {})
+        run.protocol = PROTOCOLS[data["protocol"], data["scorer"]](run)
+
+    def check_grading(self, suite, data, terms):
+        need(all(run.suite is not suite for run in self.runs.values()), "asked twice")
+        grades, settings = suite.manifest["grades"], suite.manifest["settings"]
+        source = self.runs[grades["run"]]
+        need(source.state in CONCLUDED, "state")
+        own = fingerprint(suite.manifest, suite.prompt, suite.cases)
+        need(source.report.get("grading_suites", {}).get(grades["metric"]) == own, "fingerprint")
+        frozen = data["repetitions"], data["max_attempts"], data["retrospective"]
+        need(frozen == (1, source.plan.data["max_attempts"], False), "grading plan")
+        due = {"settings": settings, "intake": suite.manifest["intake"], "split": "graded"}
+        candidate = settings.get("model", settings["provider"])
+        need(canonical(terms) == canonical(due | {"candidate": candidate}), "grading plan")
+
+    def check_derived(self, run):
+        source = self.runs[run.plan.data["derived_from"]]
+        need(source.state in CONCLUDED and not isinstance(source.protocol, Grading), "derived")
+        theirs = responses(source)
+        for key, body in responses(run).items():
+            given = theirs.get(key, False)
+            need(body == given or (None in (body, given) and False not in (body, given)), "derived")
 
     def started(self, event, data, run, trial):
         need(not refusal(run, trial, None) and not running(trial), "start")
@@ -219,8 +264,10 @@ class Replay:
         need(
             data["attempt"] or not running(trial) or running(trial).actor != event.actor, "attempt"
         )
-        trial.response, trial.found = event, intake(run, event.held["response"])
-        need(not trial.found or bool(trial.found[1]) == (data["status"] == "invalid"), "status")
+        trial.response, trial.found, body = event, None, event.held["response"]
+        if body is not None and run.rule.get("format") != "json":
+            trial.found = run.protocol.find(trial, body)
+        need(not trial.found or bool(trial.found[0]) == (data["status"] == "invalid"), "status")
 
     def rejected(self, event, data, run, trial):
         grounds = {"too_large", "malformed", "import_stopped"}
@@ -240,7 +287,10 @@ class Replay:
     def scored(self, event, data, run, _):
         records, self.trusted[event.run] = findings(run, lines_of(event.held["findings"]))
         need(b"".join(canonical(r) + b"\n" for r in records) == event.held["findings"], "findings")
-        need(canonical(report(run, records)) == event.held["report"], "report")
+        run.report = report(run, records)
+        need(canonical(run.report) == event.held["report"], "report")
+        if "derived_from" in run.plan.data:
+            self.check_derived(run)
 
     abandoned = scored
 
