@@ -38,6 +38,8 @@ _STEPS = {
     EventType.RUN_RETRACTED.value: lifecycle.retract,
 }
 _ANSWERABLE = (None, Reason.ATTEMPTS_EXHAUSTED)
+# The problems that a valid response can seem to have when its input is absent.
+_OF_THE_INPUT = ("wrong_echo", "unresolved_reference")
 
 
 class Replay:
@@ -208,8 +210,9 @@ class Replay:
             return
         if prepared[0].assesses:
             case = self.state.cases[run.plan.suite][trial_of(self.state, run, event).case]
-            if scores := prepared[0].assess(body, None, case).values["scores"]:
-                self._answers[run.name][trial] = scores
+            finding = prepared[0].assess(body, None, case)
+            if not any(problem.code in _OF_THE_INPUT for problem in finding.problems):
+                self._answers[run.name][trial] = finding.values["scores"]
         elif field:
             self._answers[run.name][trial] = prepared[0].find(body, None, {}).values[field]
 

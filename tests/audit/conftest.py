@@ -2,6 +2,7 @@ import pytest
 
 from evidence_ledger.audit.verify import verify_bundle
 from tests.audit import history as histories
+from tests.audit import task_forgeries
 from tests.audit.forger import exported
 from tests.golden.scenarios import Stage
 
@@ -17,6 +18,11 @@ def rewritten(tmp_path_factory):
     """The same key's other histories."""
     base = tmp_path_factory.mktemp("rewritten")
     return {name: histories.write(base / name, name) for name in ("response", "rejection", "run")}
+
+
+@pytest.fixture(scope="session")
+def judged(tmp_path_factory):
+    return task_forgeries.write(tmp_path_factory.mktemp("judged") / "ledger")
 
 
 @pytest.fixture(scope="session")

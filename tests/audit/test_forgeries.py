@@ -6,6 +6,7 @@ import pytest
 
 from tests.audit.forger import Entry
 from tests.audit.forgeries import MATRIX, REWRITES, raise_score, response
+from tests.audit.task_forgeries import TASK_MATRIX
 
 THREAT_MODEL = Path(__file__).parents[2] / "docs" / "design" / "threat-model.md"
 
@@ -112,7 +113,7 @@ def table():
     def line(*cells):
         return f"| {' | '.join(map(str, cells))} |"
 
-    for row in MATRIX:
+    for row in MATRIX + TASK_MATRIX:
         holds = "the key" if row.has_key else "no key"
         code = f"`{row.code}`" if row.code else "not checked"
         yield line(row.forgery, holds, 2 if row.code else 3, code, row.names)

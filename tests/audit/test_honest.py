@@ -20,11 +20,21 @@ def test_every_protocol_is_recomputed(everything, check):
     assert confirmed == set(registry.names())
 
 
+def is_true_or_null(shown, truth):
+    """A task's headline has null for a grade that could not be checked."""
+    if isinstance(shown, dict):
+        return all(is_true_or_null(shown[key], truth[key]) for key in shown)
+    return shown in (None, truth)
+
+
 def assert_incomplete(verdict, truth, what):
     assert (verdict.failures, verdict.exit_code) == ([], 3), what
     for run, whole in zip(verdict.runs, truth.runs, strict=True):
         assert run.status_counts["missing"] >= 0
-        assert run.headline in (None, whole.headline), what
+        if run.protocol == "task":
+            assert is_true_or_null(run.headline, whole.headline), what
+        else:
+            assert run.headline in (None, whole.headline), what
         if run.agreement_range:
             low, high = run.agreement_range
             assert low <= whole.headline["agreement_over_planned_trials"] <= high, what
@@ -57,10 +67,12 @@ def test_no_redactions_make_a_ledger_or_its_bundles_fail(seed, everything, check
     entries = everything.forgery().entries
     targets = [(e.fields["run"], n, role) for n, e in enumerate(entries) for role in e.blobs]
     with Ledger(folder) as ledger:
-        ledger.abandon("decision-open", "So that its inputs may go.")
+        for run in ledger.runs(state="open")["runs"]:
+            ledger.abandon(run["run"], "So that its inputs may go.")
         truth = check(exported(ledger), key=everything.vkey)
         for run in random.sample([run.run for run in truth.runs], 1 + 2 * seed):
-            ledger.redact(run, "Private.", inputs=True)
+            with suppress(Refused):
+                ledger.redact(run, "Private.", inputs=True)
         for run, seq, role in random.sample(targets, 30):
             with suppress(Refused):
                 ledger.redact(run or "answers", "Private.", event=seq, role=role)
@@ -71,6 +83,15 @@ def test_no_redactions_make_a_ledger_or_its_bundles_fail(seed, everything, check
         for entry in forgery.entries:
             entry.withheld = {role for role in sorted(entry.blobs) if random.random() < share}
         assert_incomplete(check(forgery.bundle(), key=everything.vkey), truth, share)
+
+
+@pytest.mark.parametrize("run", ["graded", "graded-observed", "graded-scaled"])
+def test_a_rebuild_finds_what_was_live_in_every_redacted_score(run, everything, tmp_path):
+    folder = everything.copy(tmp_path / "ledger")
+    with Ledger(folder) as ledger:
+        for each in ledger.responses(run)["responses"]:
+            ledger.redact(run, "Private.", trial=each["trial"])
+    assert verify_ledger(folder, key=everything.vkey).failures == []
 
 
 def test_a_redaction_costs_only_its_own_finding(history, tmp_path, cli):
