@@ -102,8 +102,8 @@ def run(
     usual = resuming.usual_name(suite, candidate, None if suite is whole else limit)
     terms = choices.checked(suite, name or usual, candidate)
     _require_runnable(suite, name or usual, terms)
-    asking = Wishes(choices.settings, Access(private_url(), env), trust_plan=True)
-    judging = Wishes({}, Access(private_url(JUDGE), env), trust_plan=True)
+    asking = Wishes(choices.settings, Access(private_url(), env))
+    judging = Wishes(terms.get("judge", {}), Access(private_url(JUDGE), env))
     if place.folder is None and place.url is None:
         place = Place(DEFAULT_LEDGER, is_default=True)
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 import pytest
 import requests
 
-from evidence_ledger.api.collect import local_model
+from evidence_ledger.api.collect import Question, local_model
 from tests import needs
 from tests.api.collect.waiting import reserved_port, until
 
@@ -29,6 +29,14 @@ def torch():
     torch.set_num_threads(1)
     yield
     torch.set_num_threads(threads)
+
+
+def test_a_local_model_reads_every_turn_of_a_conversation(torch):
+    turns = [("user", "My name is Ada."), ("assistant", "Hello."), ("user", "What is my name?")]
+    messages = [{"role": role, "content": content} for role, content in turns]
+    model = local_model.LocalModel({"model": MODEL, "max_tokens": 1})
+    whole, last = (model.send(model.request(Question(m)), 300) for m in (messages, messages[-1:]))
+    assert whole.input_tokens > last.input_tokens + 10
 
 
 @pytest.fixture
