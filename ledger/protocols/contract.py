@@ -185,9 +185,13 @@ class Protocol:
     def record(self, outcome: Outcome) -> Keys:
         """What a trial's record gains beside its finding, such as `reference` and `agrees`.
 
-        It must leave `finding_fields` alone: after a redaction, findings are read back from them.
+        If it changes one of `finding_fields`, then `found_in` must undo that.
         """
         return {}
+
+    def found_in(self, record: Keys) -> JsonObject:
+        """A finding's values, read back from its stored record once its response is gone."""
+        return {name: record[name] for name in self.finding_fields}
 
     def report(self, definition: Definition, outcomes: Sequence[Outcome]) -> Keys:
         """Its own keys of the report. The outcomes are in the suite's order."""

@@ -273,7 +273,6 @@ class Projector:
             return
         prepared = self.intake.prepared(self.state, run.plan)
         is_unassessed = prepared and prepared[0].assesses and not _cases(self.state, run)
-        fields = () if is_unassessed else protocol.finding_fields
         for line in chain_blobs.lines(blobs, event.blobs["findings"]):
             record = orjson.loads(line)
             trial = self.state.trial(run, record["trial"]) if record["trial"] in wanted else None
@@ -281,7 +280,7 @@ class Projector:
                 continue
             finding = response.finding or Finding(
                 tuple(Problem(**problem) for problem in record["problems"]),
-                {name: record[name] for name in fields},
+                {} if is_unassessed else protocol.found_in(record),
             )
             if finding.status is not response.status:
                 raise IntegrityError(

@@ -101,9 +101,14 @@ class Numeric(first.Graded):
         rule = definition.manifest.get("intake", {})
         if _says_what_passes(rule, _scale(rule, map(_score, outcomes))):
             return self.record
-        # A finding cannot tell that its 1 is one of ten. The scores alone decide that, so the same
-        # records come of findings that are read back from these.
+        # A finding cannot tell that its 1 is one of ten. Only all the scores together show that.
         return lambda _: {"passed": None, "agrees": None}
+
+    def found_in(self, record: Keys) -> JsonObject:
+        values = super().found_in(record)
+        if values["passed"] is None and not record["problems"] and 0 <= values[SCORE] <= 1:
+            values["passed"] = values[SCORE] == 1
+        return values
 
     def report(self, definition: Definition, outcomes: Sequence[Outcome]) -> Keys:
         rule = definition.manifest.get("intake", {})
