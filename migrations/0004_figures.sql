@@ -137,6 +137,7 @@ SELECT
         WHEN r.report_seq IS NULL THEN NULL
         WHEN s.protocol = 'decision' THEN t.status IS 'valid'
             AND json_extract(t.finding, '$.decision') IS json_extract(c.reference, '$')
+        WHEN s.protocol = 'graded' AND json_type(r.headline, '$.agreements') IS NULL THEN NULL
         WHEN s.protocol = 'graded' THEN t.status IS 'valid'
             AND json_extract(t.finding, '$.passed') IS 1
         WHEN m.run IS NULL THEN NULL
@@ -192,7 +193,28 @@ SELECT
     json_extract(m.figures, '$.pass_at') AS pass_at,
     m.graded_by
 FROM metrics AS m
-JOIN runs AS r ON r.name = m.run;
+JOIN runs AS r ON r.name = m.run
+UNION ALL
+-- An adopted run's score, of which only the headline is at hand.
+SELECT
+    r.name,
+    m.key,
+    m.key IS json_extract(r.headline, '$.metric'),
+    'harness',
+    json_extract(m.value, '$.checked'),
+    NULL,
+    NULL,
+    1.0 * json_extract(m.value, '$.value'),
+    1.0 * json_extract(m.value, '$.interval[0]'),
+    1.0 * json_extract(m.value, '$.interval[1]'),
+    NULL,
+    NULL,
+    NULL,
+    '{}',
+    NULL
+FROM runs AS r
+JOIN json_each(r.headline, '$.metrics') AS m
+WHERE json_extract(r.plan, '$.protocol') = 'graded';
 
 -- `value` counts a trial without a score as the worst, so its mean is the metric's value.
 CREATE VIEW report_scores AS
@@ -207,4 +229,5 @@ SELECT
     CASE WHEN m.value NOT NULL THEN coalesce(v.value, m.worst) END AS value
 FROM report_metrics AS m
 JOIN report_trials AS t ON t.run = m.run
-LEFT JOIN scores AS v ON v.run = m.run AND v.trial = t.trial AND v.metric = m.metric;
+LEFT JOIN scores AS v ON v.run = m.run AND v.trial = t.trial AND v.metric = m.metric
+WHERE m.worst NOT NULL;

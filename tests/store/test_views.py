@@ -73,6 +73,18 @@ def test_trials_are_the_reports_records(folder, reports):
             assert set((row["problems"] or "").split()) == {p["code"] for p in record["problems"]}
 
 
+def test_metrics_are_those_of_the_reports(folder, reports):
+    found = {(row["run"], row["metric"]): row for row in select(folder, "report_metrics")}
+    expected = {
+        (run, name): figures
+        for run, report in reports.items()
+        for name, figures in report.get("metrics", {}).items()
+    }
+    assert found.keys() == expected.keys()
+    for key, figures in expected.items():
+        assert all(found[key][name] == figures[name] for name in ("kind", "checked", "value"))
+
+
 def test_the_matrix_is_the_reports_with_its_empty_cells(folder, reports):
     found = {}
     for run, reference, decision, count in map(dict.values, select(folder, "report_matrix")):
