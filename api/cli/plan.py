@@ -14,6 +14,7 @@ import click
 from evidence_ledger.records import limits
 from evidence_ledger.records.errors import Fault, InvalidInput, NotFound, Refused, quoted
 from evidence_ledger.records.interface import Connection, every
+from evidence_ledger.records.runs import Proposal
 from evidence_ledger.records.strict_json import JsonObject
 from evidence_ledger.records.suites import Suite
 from evidence_ledger.records.views import Identity, RunView, SuiteListing
@@ -190,7 +191,7 @@ def _check(
     for name, value in terms.items():
         planning.stored_form(f"--{name}", value)
     try:
-        proposal = planning.Proposal(run, retrospective=False, terms=terms, **numbers)
+        proposal = Proposal(run, retrospective=False, terms=terms, **numbers)
         planning.check(proposal, definition, protocol)
     except InvalidInput as error:
         faults = [

@@ -13,7 +13,7 @@ from evidence_ledger.protocols.suite_checks import build_suite
 from evidence_ledger.records import limits, strict_json
 from evidence_ledger.records.errors import Fault, InvalidInput, NotFound, Refused, quoted
 from evidence_ledger.records.interface import Connection, every
-from evidence_ledger.records.runs import CONVERSATION, Cause, Submission
+from evidence_ledger.records.runs import CONVERSATION, Cause, Proposal, Submission
 from evidence_ledger.records.strict_json import Json, JsonObject
 from evidence_ledger.records.suites import Definition, Suite
 from evidence_ledger.records.views import ReportView, RunView
@@ -50,9 +50,7 @@ class Plan:
         candidate = design.model if choices.candidate is None else choices.candidate
         self.terms = {"candidate": candidate, "settings": design.settings, **terms}
         timeout = _LIVE_TIMEOUT_SECONDS if live else _ADOPTED_TIMEOUT_SECONDS
-        self._proposal = planning.Proposal(
-            run, design.repetitions, attempts, timeout, not live, self.terms
-        )
+        self._proposal = Proposal(run, design.repetitions, attempts, timeout, not live, self.terms)
         definition = suite.definition
         planning.check(self._proposal, definition, registry.require(definition.protocol))
         planning.stored_form("plan", self.terms)

@@ -10,8 +10,7 @@ from ..records import limits, strict_json
 from ..records.characters import is_blank
 from ..records.errors import Fault, InvalidInput, Refused, TooLarge, quoted
 from ..records.events import RUN_NAME, Draft, EventType
-from ..records.runs import Proposal as Proposal  # SHIM
-from ..records.runs import RegisteredSuite, Trial
+from ..records.runs import Proposal, RegisteredSuite, Trial
 from ..records.strict_json import Json
 from ..records.suites import Case, Definition
 from . import gradings, scorecard
