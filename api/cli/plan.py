@@ -240,11 +240,12 @@ def warn(suite: Suite, choices: Choices) -> None:
                 f"The metric {quoted(metric['name'])} will have no pass@{tries}, which needs "
                 f"--repetitions {tries} or more. This plan has {choices.repetitions}."
             )
-    if near := questions.near_conversations(suite, choices.split):
+    if near := questions.near_conversations(suite, choices.split, choices.settings):
         note(
             f"{counted(len(near), 'input has', 'inputs have')} messages, but will be sent as JSON "
             f"text, as in case {quoted(near[0])}. A conversation has no key but messages, and "
-            "each message has only role (system, user or assistant) and content."
+            "each message has only role (system, user or assistant) and content. A command takes "
+            "one with --setting stdin=messages."
         )
 
 

@@ -29,8 +29,9 @@ def question(
     for each in messages:
         if not has_image(each):
             each["content"] = prompts.as_text(each["content"])
-    if not (is_template or prompts.is_conversation(given) or has_image(messages[0])):
-        messages[0]["content"] = protocol.message(given)
+    is_rich = prompts.is_conversation(given) or has_image(messages[0])
+    if not is_template and (not is_rich or _reads_json(protocol, settings, messages, given)):
+        messages = [{"role": "user", "content": protocol.message(given)}]
     if is_template or not prompt.strip():
         return Question(messages, given)
     role = settings.get("prompt_role") or "system"
@@ -41,6 +42,19 @@ def question(
     start = [{"type": "text", "text": opening}] if has_image(asking) else opening
     asking["content"] = start + asking["content"]
     return Question(messages, given)
+
+
+def _reads_json(
+    protocol: Protocol, settings: JsonObject, messages: list[Message], given: Json
+) -> bool:
+    """Whether a command or plug-in that takes no conversation gets this one as JSON text.
+
+    Under the protocols that came before tasks, programs were written to read it so.
+    """
+    if protocol.default_prompt or not settings.get("provider") or any(map(has_image, messages)):
+        return False
+    provider = find_provider(settings)
+    return not provider.takes_conversations and settings.get("stdin") != "messages"
 
 
 def of_run(protocol: Protocol, page: TrialPage, settings: JsonObject) -> Wording:
@@ -61,15 +75,14 @@ def rich_cases(suite: Suite, split: str | None = None) -> Iterator[tuple[Case, J
             yield case, json.loads(content)
 
 
-def near_conversations(suite: Suite, split: str | None) -> list[str]:
-    """The cases whose input has `messages` but is no conversation, and so is sent as JSON."""
-    wording = of_suite(suite, {})
+def near_conversations(suite: Suite, split: str | None, settings: JsonObject) -> list[str]:
+    """The cases whose input has `messages`, but is sent as JSON and not as a conversation."""
+    wording = of_suite(suite, settings)
     return [
         case.id
         for case, given in rich_cases(suite, split)
         if isinstance(given, dict)
         and isinstance(given.get("messages"), list)
-        and not prompts.is_conversation(given)
         and '"messages":[' in prompts.as_text(wording(given).messages[-1]["content"])
     ]
 

@@ -188,3 +188,12 @@ def test_a_constant_answers_a_task_in_the_form_that_its_intake_takes(bench):
 def test_without_a_provider_the_first_request_is_its_messages(bench):
     suite = read_suite(folder_of(bench, ["Why?", "How?"], "Q: {{ input }}\n"))
     assert first_request(suite, {}) == {"messages": [said("user", "Q: Why?")]}
+
+
+def test_a_command_for_a_decision_suite_still_reads_a_conversation_as_json_and_is_told_so(bench):
+    labelled = {"protocol": "decision", "labels": ["yes", "no"]}
+    folder = folder_of(bench, [{"messages": TALK}])
+    (folder / "suite.json").write_text(json.dumps({"name": "s", "version": "1", **labelled}))
+    assert "will be sent as JSON text" in plan(bench, folder, "--command", "cat").err
+    bench.collect("r", "--command", "cat")
+    assert json.loads(bench.stored()[0]["response"]) == {"messages": TALK}
