@@ -6,6 +6,7 @@ from typing import Any
 from evidence_ledger.protocols.review.output import PASS, Judgment, Reading
 from evidence_ledger.records.strict_json import JsonObject
 
+from ..render import run_warnings
 from ..render.blocks import Block, Heading, Items, Notice, Section, Table, Text
 from ..render.protocols import review
 from ..render.wording import counted
@@ -48,6 +49,7 @@ def finished(report: JsonObject) -> Iterator[Block]:
     yield Heading(f"Review {report['run']}: {counted(report['packets'], 'packet')}, {invalid} kept")
     if context["retraction"]:
         yield Notice("retracted", f"RETRACTED: {context['retraction']['reason']}", "grave")
+    yield from run_warnings.of_run(report)
     yield Text(anchoring(report))
     yield from review.sections(report)
     if draws := context["audit"]["draws"]:
@@ -121,6 +123,7 @@ def _head(title: str, report: JsonObject) -> Iterator[Block]:
     yield Heading(title)
     if retraction := report["context"]["retraction"]:
         yield Notice("retracted", f"Retracted: {retraction['reason']}", "grave")
+    yield from run_warnings.of_run(report)
     yield Text(f"Run {report['run']}. {review.reviewer(report)}")
     yield Text(anchoring(report))
 

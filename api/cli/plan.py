@@ -22,6 +22,7 @@ from evidence_ledger.records.views import Identity, RunView, SuiteListing
 from ..client.connection import require_unused
 from ..collect.provider import CONSTANT, provider_names
 from ..files.new_files import new_folder
+from ..render import run_warnings
 from ..render.run_report import plan_facts
 from ..render.wording import clipped, counted
 from .collect import advise_on_grading
@@ -264,7 +265,7 @@ def make_ledger(folder: Path) -> Identity | None:
 def _show(view: RunView, suite: SuiteListing | None, output: Path | None, place: Place) -> None:
     run = view["run"]
     say(f"Froze run {run}: {counted(view['planned_trials'], 'trial')}.", "bold")
-    show([plan_facts(view)])
+    show([plan_facts(view), *run_warnings.of_run(view)])
     if suite:
         _show_affected(suite)
     if output:

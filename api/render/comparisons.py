@@ -9,6 +9,7 @@ from evidence_ledger.records.reports import Counts, GateCheck
 from evidence_ledger.records.strict_json import Json
 from evidence_ledger.records.views import GateResult, ReportView
 
+from . import run_warnings
 from .blocks import Bar, Block, Cell, Notice, Section, Table, Text
 from .protocols import view, view_of
 from .spans import Span, badge, plain, run_link
@@ -39,6 +40,9 @@ _SUBJECTS = {
 def of(ledger: Connection, pairs: Sequence[Keys]) -> Iterator[Block]:
     """One comparison in full, or several together. Each run's unusable trials come first."""
     protocol = ledger.run(pairs[0]["a"]["run"])["protocol"]
+    for run in dict.fromkeys(pair[side]["run"] for side in "ab" for pair in pairs):
+        for each in run_warnings.of_run(ledger.run(run)):
+            yield Notice(each.code, (run_link(run), f": {plain(each.words)}"), each.tone)
     for metric in dict.fromkeys(pair.get("metric") for pair in pairs):
         yield _sides(ledger, metric, [pair for pair in pairs if pair.get("metric") == metric])
     if len(pairs) == 1:
@@ -122,6 +126,7 @@ def of_gate(ledger: Connection, result: GateResult) -> Iterator[Block]:
     yield Notice(
         "gate", f"Run {result['run']}: the gate is {verdict}.", "good" if result["met"] else "grave"
     )
+    yield from run_warnings.of_run(ledger.run(result["run"]))
     yield Text(f"{accounted(result)}.")
     for metric in dict.fromkeys(each["metric"] for each in result["checks"] if "metric" in each):
         yield from view_of(ledger, ledger.run(result["run"])).cautions(metric)

@@ -211,6 +211,8 @@ def _properties(report: Keys) -> JsonObject:
         **{f"metrics.{name}": each["value"] for name, each in report.get("metrics", {}).items()},
         "gate": comparisons.frozen_verdict(cast(ReportView, report)),
         "siblings": len(report["context"]["siblings"]),
+        "warnings": " ".join(each["code"] for each in report["context"].get("warnings", ()))
+        or None,
         "production_authorization": report["production_authorization"],
     }
 

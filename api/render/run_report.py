@@ -11,7 +11,7 @@ from evidence_ledger.records.interface import Connection
 from evidence_ledger.records.reports import Provenance
 from evidence_ledger.records.views import Context, ReportView, RunView
 
-from . import comparisons, usage, wording
+from . import comparisons, run_warnings, usage, wording
 from .blocks import (
     Bar,
     Block,
@@ -141,7 +141,8 @@ def warnings(run: RunView, provenance: Provenance | None = None) -> Iterator[Not
     if grades := run["plan"].get("grades"):
         whose = "its trials are the responses of run ", run_link(grades["run"]), "."
         yield Notice("grades", (strong("A grading run:"), " ", *whose), "plain")
-    if source := run["plan"]["derived_from"]:
+    yield from run_warnings.of_run(run)
+    if (source := run["plan"]["derived_from"]) and "warnings" not in (context or {}):
         whose = "these are the responses of run ", run_link(source), ", judged anew."
         yield _warning("derived", "Derived:", *whose)
     if run["retrospective"]:

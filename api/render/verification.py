@@ -5,8 +5,10 @@ from collections.abc import Iterator, Mapping
 from evidence_ledger.audit.verdict import AnchorVerdict, Replayed, RunVerdict, Verdict
 from evidence_ledger.records.views import Context
 
+from . import run_warnings
 from .blocks import Block, Items, Notice, Section, Text
 from .protocols import view
+from .spans import plain
 from .wording import clipped, counted, number, some
 
 _REPORTS = {
@@ -66,6 +68,8 @@ def _about(run: RunVerdict, verdict: Verdict) -> Iterator[str]:
             f"{counts['invalid']:,} invalid, {counts['missing']:,} missing. "
             f"Intake redone on {counted(run.rejudged, 'response')}."
         )
+    warned = run_warnings.of(run.context["warnings"] if run.context else (), run.protocol)
+    yield from (f"WARNING. {plain(notice.words)}" for notice in warned)
     headline = run.headline and view(run.protocol).headline(run.headline, run.planned_trials)
     yield _REPORTS[run.report] + (f": {headline}." if headline else ".")
     yield from _metrics(run, {each.run: each for each in verdict.runs})

@@ -21,6 +21,7 @@ from ..runs.projections import Projector
 from ..runs.state import ReplayState, most_trials, run_of, suite_of, trial_of
 from . import plans, recomputing, shapes
 from .plans import Derivations
+from .replayed_evidence import ReplayedEvidence
 from .verdict import Failed, Failure, Replayed, RunVerdict, Verdict, counted
 
 # A forger with the key can put anything in a blob, so any of these may come of reading one.
@@ -69,6 +70,7 @@ class Replay:
         self._complete = complete
         self._rules = _Rules(state)
         self._derivations = Derivations(state, sources)
+        self._evidence = ReplayedEvidence(state)
         self._all_suites_known = True
         self._projector = Projector(state)
         self._runs: dict[str, RunVerdict] = {}
@@ -178,6 +180,7 @@ class Replay:
                 run = run_of(state, event)
                 if "response" in event.blobs:
                     self._derivations.received(run, event, blobs)
+                    self._evidence.received(run.plan.run, event, blobs)
                 if run.plan.terms is None:
                     self._bound_trials(run)
                 elif event.data["trial"] in self._projector.unjudged.get(run.name, ()):
@@ -228,6 +231,7 @@ class Replay:
         plans.check_trials(self.state, run, protocol, event, blobs)
         if plan.derived_from is not None:
             self._derivations.frozen(run, self._all_suites_known)
+        self._evidence.frozen(run)
 
     def _concluded(self, run: Run, event: Event, blobs: Blobs) -> None:
         gaps = recomputing.Gaps(
@@ -239,6 +243,8 @@ class Replay:
         recomputing.check_report(self.state, run, event, blobs, self._verdict(run), gaps)
         # Siblings show these figures even where they were not recomputed.
         strict_json.loads(canonical(run.headline))
+        is_recomputed = self._verdict(run).report is not Replayed.NOT_CHECKED
+        self._evidence.concluded(run, event, blobs, is_recomputed)
         self.state.retire(run, keeps_calls=bool(self._kept))
 
     def _verdict(self, run: Run) -> RunVerdict:
@@ -271,7 +277,7 @@ class Replay:
         if verdict.report in (Replayed.IN_PART, Replayed.NOT_CHECKED) and not verdict.unchecked:
             verdict.unchecked.append("Its report was not recomputed in full.")
         if not whole.failures:
-            verdict.context = context.context(self.state, run, whole.events)
+            verdict.context = context.context(self.state, self._evidence, run, whole.events)
         return verdict
 
     def _add_grades(self, run: Run, verdict: RunVerdict) -> None:

@@ -115,6 +115,11 @@ class Protocol:
     measures_agreement = False
     """Whether its reports have the keys of `AgreementFigures`, and its records `agrees`."""
 
+    samples_cases = False
+    """Whether its headline's interval takes cases, or their groups, for independent draws."""
+    plan_gives_intake = False
+    """Whether a suite without an intake rule leaves that to each plan, and implies none."""
+
     is_blind = False
     """Whether a run is a blind review: reviewers answer it, and it is never rescored."""
     is_grading = False

@@ -10,6 +10,7 @@ from .runs import GateLimits
 from .strict_json import Json, JsonObject
 from .suites import Grades
 from .usage import Usage
+from .warnings import RunWarning
 
 
 class Identity(TypedDict):
@@ -84,6 +85,7 @@ class SplitUse(TypedDict):
     held_out: bool
     uses: int
     this_use: int
+    """One more than the other runs that had a response before this one had its last."""
 
 
 class Explanations(TypedDict):
@@ -152,6 +154,8 @@ class Context(TypedDict):
     """Null until a reviewer has judged one."""
     usage: NotRequired[Usage | None]
     """Tokens, latency and cost. Null until the run has a report. Version 0.1.0 gave none."""
+    warnings: NotRequired[list[RunWarning]]
+    """What makes the figures look better than they may be. Version 0.1.0 gave none."""
 
 
 class ReportView(Report):

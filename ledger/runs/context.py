@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from math import inf
 
 from ..records import usage
 from ..records.errors import InvalidInput, Refused
@@ -20,7 +21,8 @@ from ..records.views import (
     Stamp,
     Withdrawal,
 )
-from . import corrections, figures, gradings
+from . import corrections, figures, gradings, warnings
+from .evidence import Evidence
 from .state import State, suite_of
 
 KIND = "explanation"
@@ -57,18 +59,19 @@ def corrected_by(state: State, suite: RegisteredSuite) -> list[Correction]:
     ]
 
 
-def context(state: State, run: Run, size: int) -> Context:
+def context(state: State, evidence: Evidence, run: Run, size: int) -> Context:
     redactions = list(state.remarks(run.name, EventType.BLOB_REDACTED))
     suite = suite_of(state, run.plan.suite)
     if suite.redacted_through and suite.redacted_through != run.name:
         elsewhere = state.remarks(suite.redacted_through, EventType.BLOB_REDACTED)
         redactions += [remark for remark in elsewhere if remark.data["event"] == suite.seq]
     annotations = state.remarks(run.name, EventType.RUN_ANNOTATED)
+    others = siblings(state, run)
     return {
         "ledger_size": size,
         "runs_in_ledger": state.count_runs(),
         "state": run.state.value,
-        "siblings": [_sibling(state, other) for other in siblings(state, run)],
+        "siblings": [_sibling(state, other) for other in others],
         "later_rejections": run.later_rejections,
         "annotations": list(map(annotation, annotations)),
         "redactions": list(map(_redaction, redactions)),
@@ -76,9 +79,10 @@ def context(state: State, run: Run, size: int) -> Context:
         "abandonment": _only(state, run, EventType.RUN_ABANDONED),
         "corrections": corrected_by(state, suite),
         "derived_runs": [each.name for each in corrections.derived_runs(state, run)],
-        "splits": list(_split_uses(state, run, suite)),
+        "splits": list(_split_uses(state, evidence, run, suite)),
         "explanations": tally(run, annotations),
         "usage": _usage(state, run, annotations),
+        "warnings": warnings.of(state, evidence, run, others),
     }
 
 
@@ -122,7 +126,9 @@ def _runs_sharing(state: State, suite: RegisteredSuite, split: str | None) -> li
     ]
 
 
-def _split_uses(state: State, run: Run, suite: RegisteredSuite) -> Iterator[SplitUse]:
+def _split_uses(
+    state: State, evidence: Evidence, run: Run, suite: RegisteredSuite
+) -> Iterator[SplitUse]:
     """How often each held-out or chosen split was used.
 
     Uses are counted by inputs, so that renaming a suite or a split does not start the count again.
@@ -130,14 +136,34 @@ def _split_uses(state: State, run: Run, suite: RegisteredSuite) -> Iterator[Spli
     held_out = suite.definition.manifest.get("held_out", []) if suite.definition else []
     taken = run.plan.term("split")
     for split in held_out if taken is None else [taken]:
-        users = [each.name for each in _runs_sharing(state, suite, split)]
-        if run.name in users:
+        users = _runs_sharing(state, suite, split)
+        others = [each for each in users if each.name != run.name]
+        if len(others) < len(users):
             yield {
                 "split": split,
                 "held_out": split in held_out,
                 "uses": len(users),
-                "this_use": users.index(run.name) + 1,
+                "this_use": 1 + _seen_before(evidence, run, others),
             }
+
+
+def _seen_before(evidence: Evidence, run: Run, others: Sequence[Run]) -> int:
+    """How many of the other runs had a response before this one had its last.
+
+    One response is enough, or holding the last one back would keep a run out of the count.
+    Runs that have yet to get theirs come after all others, in the order of their plans.
+    """
+
+    def moments(each: Run) -> tuple[float, float]:
+        """The events at which its results began to be known, and could no longer change."""
+        first = last = inf if each.is_open else each.last_seq
+        if each.valid + each.invalid:
+            key = "answered", each.plan.hash, each.last_seq
+            first, last = evidence.once(key, lambda: evidence.answered(each))
+        return first, inf if each.is_open and each.missing else last
+
+    end = (moments(run)[1] if others else inf), run.plan.seq
+    return sum((moments(each)[0], each.plan.seq) < end for each in others)
 
 
 def _sibling(state: State, run: Run) -> Sibling:

@@ -5,6 +5,7 @@ import typing
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import Self
 
 from ..protocols import registry
@@ -16,6 +17,8 @@ from ..records.runs import RegisteredSuite, Remark, Run, Trial
 from ..records.strict_json import JsonObject
 from ..records.suites import Case
 from ..records.usage import Spent, Totals
+from . import likeness
+from .likeness import Repeat
 
 
 class Overlap(typing.NamedTuple):
@@ -64,7 +67,11 @@ class State(typing.Protocol):
 
     def erase_inputs(self, suite: RegisteredSuite) -> None: ...
 
-    def overlaps(self, suite: RegisteredSuite) -> set[Overlap]: ...
+    def overlaps(self, suite: RegisteredSuite) -> set[Overlap]:
+        """By inputs that are the same or, where both suites have theirs, that read the same."""
+
+    def repeats(self, suite: RegisteredSuite) -> Sequence[Repeat]:
+        """The cases that share an input with another of the suite, by the same test."""
 
     def run(self, name: str) -> Run | None: ...
 
@@ -123,6 +130,9 @@ class MemoryState:
         self._usage: dict[str, Totals] = {}
         self._grants: dict[str, Grant] = {}
         self._overlaps: dict[str, set[Overlap]] = {}
+        self._likenesses: dict[str, Sequence[int]] = {}
+        self._repeats: dict[str, list[Repeat]] = {}
+        self._marks: dict[str, dict[str | None, tuple[list[str], array[int]]]] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -163,21 +173,48 @@ class MemoryState:
         return self._spool.read(offsets[case + 1] - offsets[case])
 
     def erase_inputs(self, suite: RegisteredSuite) -> None:
-        self._offsets.pop(suite.id, None)
+        for kept in (self._offsets, self._likenesses, self._repeats, self._marks):
+            kept.pop(suite.id, None)
+        self._overlaps.clear()
 
     def overlaps(self, suite: RegisteredSuite) -> set[Overlap]:
         if suite.id not in self._overlaps:
-            digests: dict[str | None, set[str]] = defaultdict(set)
-            for case in self.cases.get(suite.id, ()):
-                digests[case.split].add(case.digest)
-            self._overlaps[suite.id] = {
-                Overlap(split, other, case.split)
-                for other, cases in self.cases.items()
-                for split, mine in digests.items()
-                for case in cases
-                if case.digest in mine
-            }
+            found = self._overlaps[suite.id] = set()
+            for split, (digests, likenesses) in self._marks_of(suite.id).items():
+                mine = {*digests, *likenesses}
+                found.update(
+                    Overlap(split, other, other_split)
+                    for other in self.cases
+                    for other_split, (same, alike) in self._marks_of(other).items()
+                    if not (mine.isdisjoint(same) and mine.isdisjoint(alike))
+                )
         return self._overlaps[suite.id]
+
+    def repeats(self, suite: RegisteredSuite) -> Sequence[Repeat]:
+        if suite.id not in self._repeats:
+            cases = self.cases.get(suite.id, ())
+            self._repeats[suite.id] = likeness.repeats(cases, self._likenesses_of(suite.id))
+        return self._repeats[suite.id]
+
+    def _marks_of(self, suite_id: str) -> "dict[str | None, tuple[list[str], array[int]]]":
+        """For each split of a suite, the digests and the likenesses of its inputs."""
+        if suite_id not in self._marks:
+            marks = self._marks[suite_id] = defaultdict(lambda: ([], array("q")))
+            cases = self.cases.get(suite_id, ())
+            for case in cases:
+                marks[case.split][0].append(case.digest)
+            for case, each in zip(cases, self._likenesses_of(suite_id), strict=False):
+                marks[case.split][1].append(each)
+        return self._marks[suite_id]
+
+    def _likenesses_of(self, suite_id: str) -> Sequence[int]:
+        """One for each case, or none without the inputs. Scoring never asks for them."""
+        if suite_id not in self._likenesses:
+            offsets = self._offsets.get(suite_id, [0])
+            self._spool.seek(offsets[0])
+            inputs = (self._spool.read(end - start) for start, end in pairwise(offsets))
+            self._likenesses[suite_id] = array("q", map(likeness.of, inputs))
+        return self._likenesses[suite_id]
 
     def run(self, name: str) -> Run | None:
         return self.runs.get(name)

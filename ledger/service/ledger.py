@@ -17,7 +17,7 @@ from ..records.reports import Comparison
 from ..records.runs import Cause, Proposal, Run, Submission, Unreadable, Via
 from ..records.strict_json import JsonObject
 from ..records.suites import Suite
-from ..runs import context, gradings, lifecycle, permissions
+from ..runs import gradings, lifecycle, permissions
 from ..runs.contents import Contents
 from ..store.contract import WAIT_SECONDS
 from ..store.disk import StorageErrors
@@ -296,7 +296,7 @@ class Ledger(Connection):
             found = snapshot.run(run)
             view = showing.of_run(snapshot, found, self._may(Action.READ))
             if self._may(Action.READ):
-                view["context"] = context.context(snapshot.state, found, snapshot.log.size())
+                view["context"] = reporting.context_of(snapshot, found)
             return view
 
     def report(self, run: str, *, trials: bool = True) -> shown.ReportView:

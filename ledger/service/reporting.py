@@ -25,6 +25,7 @@ from ..runs import context, gradings, lifecycle, scorecard
 from ..store.checking import differs
 from ..store.contract import damaged
 from . import arguments, metric_views, showing, submissions
+from .stored_evidence import StoredEvidence
 from .transaction import Snapshot
 
 _SHOWN_REJECTIONS = 100
@@ -37,11 +38,15 @@ def report(snapshot: Snapshot, run: Run, with_trials: bool) -> shown.ReportView:
         metric_views.add_grades(snapshot, run, cast(JsonObject, view))
         if frozen := run.plan.term("gate"):
             view["gate"] = scorecard.version_for(_protocol(run)).gate_result(frozen, view)
-    view["context"] = context.context(snapshot.state, run, snapshot.log.size())
+    view["context"] = context_of(snapshot, run)
     if with_trials:
         view["trials"] = list(records(snapshot, run))
         metric_views.add_answers(snapshot, run, view["trials"])
     return _protocol(run).with_floats(view)
+
+
+def context_of(snapshot: Snapshot, run: Run) -> shown.Context:
+    return context.context(snapshot.state, StoredEvidence(snapshot), run, snapshot.log.size())
 
 
 def _protocol(run: Run) -> Protocol:

@@ -44,7 +44,7 @@ def conclusion(
 
 def results(snapshot: Snapshot, run: Run) -> dict[str, Iterable[bytes]]:
     """The `report` and `findings` blobs. They come of a full replay, never of the projections."""
-    with _replayed(snapshot, run) as (state, projector):
+    with replayed(snapshot, run) as (state, projector):
         folded = state.run(run.name)
         if projector.unjudged or projector.unread_calls or not (folded and folded.plan.terms):
             raise damaged(f'a blob of run "{run.name}" is absent')
@@ -65,7 +65,7 @@ def results(snapshot: Snapshot, run: Run) -> dict[str, Iterable[bytes]]:
 
 
 @contextmanager
-def _replayed(snapshot: Snapshot, run: Run) -> Iterator[tuple[MemoryState, Projector]]:
+def replayed(snapshot: Snapshot, run: Run) -> Iterator[tuple[MemoryState, Projector]]:
     """The state that a run's own events and its suite come to."""
     registry.require(run.plan.protocol, run.plan.scorer)
     with MemoryState() as state:
@@ -78,7 +78,7 @@ def _replayed(snapshot: Snapshot, run: Run) -> Iterator[tuple[MemoryState, Proje
 
 def grading_suite(snapshot: Snapshot, run: Run, metric: str) -> Suite:
     """The suite that puts each of a run's valid responses to the grader of one metric."""
-    with _replayed(snapshot, run) as (state, projector):
+    with replayed(snapshot, run) as (state, projector):
         prepared = projector.intake.prepared(state, run.plan)
         if projector.unjudged or prepared is None:
             why = f'Run "{run.name}" cannot be graded, since a response or its inputs are redacted.'

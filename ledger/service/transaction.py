@@ -38,6 +38,7 @@ class Snapshot:
 
     def __init__(self, session: Session, memory: Memory, is_writing: bool = False) -> None:
         self.log = session.log
+        self.memory = memory
         self.state = CheckedState(session, memory, is_writing)
 
     def run(self, name: str) -> Run:

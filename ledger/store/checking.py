@@ -115,7 +115,7 @@ class CheckedState:
         self.add_remark, self.put_grant = stored.add_remark, stored.put_grant
         self.add_call, self.calls, self.put_usage = stored.add_call, stored.calls, stored.put_usage
         self.add_metrics, self.add_scores = stored.add_metrics, stored.add_scores
-        self.preload = stored.preload
+        self.preload, self.repeats = stored.preload, stored.repeats
 
     # Suites
 

@@ -146,7 +146,10 @@ class StoredState(State, Protocol):
         """The event of a registered suite that a list of suites would omit."""
 
     def has_whole_overlaps(self, suite: RegisteredSuite) -> bool:
-        """Whether the suite overlaps itself, and each other overlap is stored both ways."""
+        """Whether the suite overlaps itself, and each other overlap is stored both ways.
+
+        The same goes for the overlaps of normalised inputs, if the suite has its inputs.
+        """
 
 
 class Session(Protocol):

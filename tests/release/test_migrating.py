@@ -93,6 +93,18 @@ def test_it_verifies_alike_before_and_after_and_keeps_every_byte(home, key, name
         assert db.execute(query).fetchone() == (total,)
 
 
+def test_what_raised_a_figure_under_the_release_is_warned_of(release, tmp_path):
+    key = release.program("flattering", cwd=tmp_path)
+    before = verify_ledger(tmp_path / "ledger", key=key)
+    with Ledger(tmp_path / "ledger") as ledger:
+        contexts = [ledger.report(each.run)["context"] for each in before.runs]
+        assert_sound(ledger)
+    assert contexts == [each.context for each in before.runs]
+    codes = [each["code"] for each in contexts[1]["warnings"]]
+    assert codes == ["own_intake", "repeated_inputs", "lookalike_suites"]
+    assert [each["run"] for each in contexts[1]["siblings"]] == ["first"]
+
+
 def test_a_run_that_was_open_counts_its_earlier_responses(home):
     with Ledger(home / "ledger") as ledger:
         assert finish(ledger, "open")["context"]["usage"]["latency_ms"]["median"] == 250
@@ -135,16 +147,18 @@ def test_a_read_only_folder_is_read_and_takes_no_write_until_it_may(home, later)
     assert (files(folder) == before) == (not later)
 
 
-def test_a_kill_at_any_point_leaves_all_of_the_migration_or_none(home, tmp_path):
+def test_a_kill_at_any_point_leaves_all_of_each_migration_or_none(home, tmp_path):
     input_tokens(whole := shutil.copytree(home / "ledger", tmp_path / "whole"))
-    states = projections(home / "ledger"), projections(whole)
-    for statements in count(step=4):
+    before, after = projections(home / "ledger"), projections(whole)
+    of_the_last = ("likenesses", "near_overlaps", "repeats")
+    states = before, {table: after[table] for table in after if table not in of_the_last}, after
+    for statements in count(step=9):
         folder = shutil.copytree(home / "ledger", tmp_path / str(statements))
         done = subprocess.run([sys.executable, "-c", KILLED, folder, str(statements)], timeout=600)
         assert done.returncode in (0, -signal.SIGKILL)
         assert projections(folder) in states
         assert input_tokens(folder) == 60
-        assert (projections(folder), record(folder)) == (states[1], record(whole))
+        assert (projections(folder), record(folder)) == (after, record(whole))
         if done.returncode == 0:
             break
     assert statements > 6

@@ -149,7 +149,7 @@ class LaterScorecard(scorecard.Scorecard):
 
 
 class LaterDecision(type(DECISION)):
-    version, shared_keys = 2, 2
+    version, shared_keys = 2, 99
 
 
 def test_a_later_scorer_has_other_shared_keys_and_old_runs_keep_their_bytes(
@@ -165,7 +165,7 @@ def test_a_later_scorer_has_other_shared_keys_and_old_runs_keep_their_bytes(
     module = SimpleNamespace(PROTOCOL=LaterDecision(), __spec__=None)
     monkeypatch.setitem(sys.modules, "later_decision", module)
     monkeypatch.setitem(registry.MODULES, ("decision", 2), "later_decision")
-    monkeypatch.setitem(scorecard.VERSIONS, 2, LaterScorecard)
+    monkeypatch.setitem(scorecard.VERSIONS, 99, LaterScorecard)
     plan(ledger, "after", cases, gate={"max_tokens": 5})
     old, new = finish(ledger, "planned-before"), finish(ledger, "after")
 

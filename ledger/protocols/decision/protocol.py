@@ -68,7 +68,7 @@ class Decision(Protocol):
     finding_fields = ("decision",)
     answer_field = "decision"
     record_type, report_type = DecisionRecord, DecisionFigures
-    measures_agreement = True
+    measures_agreement = samples_cases = True
 
     check_definition = staticmethod(checks.check_definition)
     check_case = staticmethod(checks.check_case)

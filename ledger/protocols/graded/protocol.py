@@ -162,7 +162,7 @@ class Graded(Protocol):
     statements = (RESULT,)
     record_type: Any = GradedRecord
     report_type: Any = GradedFigures
-    measures_agreement = True
+    measures_agreement = samples_cases = plan_gives_intake = True
     filled_by = "adopt"
 
     def check_definition(self, definition: Definition) -> Iterator[Fault]:

@@ -30,6 +30,7 @@ class Reflection(Protocol):
     name, version, shared_keys = "reflection", 1, 1
     finding_fields = ("reading",)
     record_type, report_type = ReflectionRecord, ReflectionFigures
+    plan_gives_intake = True
     headline_keys = ("governance", "tier", "benchmark_version")
     filled_by = "reflect"
 

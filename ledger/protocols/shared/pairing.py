@@ -1,7 +1,7 @@
 """Two runs on the same cases, A minus B. docs/reference/statistics.md defines each figure."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
 from math import lcm
@@ -41,14 +41,20 @@ def compare(a: Iterable[Keys], b: Iterable[Keys], measure: Measure = AGREEMENT) 
     # Counting in this unit keeps every case's mean whole, whatever its repetitions.
     unit = lcm(*{side.planned for run in (cases_a, cases_b) for side in run.values()})
     span = abs(in_units(measure.best) - in_units(measure.worst))
-    leaders = _leaders(cases_a, cases_b)
+    # A corrected suite may regroup its cases. Those that either run ties together stay together.
+    grouped = leaders(
+        (case, (which, side.group))
+        for which, run in enumerate((cases_a, cases_b))
+        for case, side in run.items()
+        if side.group is not None
+    )
     gains: Counter[str] = Counter()
     sizes: Counter[str] = Counter()
     flipped = []
     for case, in_a in cases_a.items():
         in_b = cases_b[case]
         gain = in_a.total * unit // in_a.planned - in_b.total * unit // in_b.planned
-        leader = leaders.get(case, case)
+        leader = grouped.get(case, case)
         gains[leader] += gain
         sizes[leader] += unit * span
         if gain:
@@ -110,10 +116,10 @@ def _require_same_cases(a: Mapping[str, _Side], b: Mapping[str, _Side]) -> None:
     )
 
 
-def _leaders(*runs: Mapping[str, _Side]) -> dict[str, str]:
-    """For each case, the one that stands for its group. Left out where that is itself.
+def leaders(ties: Iterable[tuple[str, Hashable]]) -> dict[str, str]:
+    """Join the cases that share a tie, directly or through others.
 
-    A corrected suite may regroup its cases. Those that either run ties together stay together.
+    For each case it gives the one that stands for its group, unless that is itself.
     """
     above: dict[str, str] = {}
 
@@ -126,11 +132,9 @@ def _leaders(*runs: Mapping[str, _Side]) -> dict[str, str]:
             above[member] = case
         return case
 
-    for run in runs:
-        firsts: dict[str, str] = {}
-        for case, side in run.items():
-            if side.group is not None:
-                own, joined = leader(case), leader(firsts.setdefault(side.group, case))
-                if own != joined:
-                    above[own] = joined
+    firsts: dict[Hashable, str] = {}
+    for case, tie in ties:
+        own, joined = leader(case), leader(firsts.setdefault(tie, case))
+        if own != joined:
+            above[own] = joined
     return {case: leader(case) for case in list(above)}

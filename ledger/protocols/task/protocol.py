@@ -84,7 +84,7 @@ class Task(Protocol):
     name, version, shared_keys = "task", 1, 2
     manifest_keys = ("data", "metrics", "files")
     plan_terms = ("judge",)
-    takes_metadata = True
+    takes_metadata = samples_cases = True
     default_prompt = prompts.PLAIN
     finding_fields = ("scores", "grader_inputs")
     record_type, report_type = TaskRecord, TaskFigures

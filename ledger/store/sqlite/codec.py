@@ -1,7 +1,7 @@
 """How records are written as rows of the projection tables, and read back."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import lru_cache
 from hashlib import sha256
@@ -30,6 +30,7 @@ from ...records.runs import (
 from ...records.strict_json import Json
 from ...records.suites import Definition
 from ...records.usage import Totals
+from ...runs.likeness import Repeat
 from ...runs.state import MetricRow
 
 Values = tuple[Any, ...]
@@ -164,6 +165,21 @@ def usage(row: Values) -> Totals:
     if of_usage(row[0], totals) != row:
         raise ValueError("totals that do not match their digest")
     return totals
+
+
+def of_repeats(suite: int, found: Sequence[Repeat]) -> Values:
+    """The cases with a digest, since checking them against the log would read every input."""
+    stored = orjson.dumps(list(map(tuple, found))).decode()
+    return suite, stored, sha256(f"{suite} {stored}".encode()).digest()
+
+
+@_or_damaged
+def repeat(row: Values) -> list[Repeat]:
+    """Every repeat of a suite."""
+    found = list(map(Repeat._make, value(row[1])))
+    if of_repeats(row[0], found) != row:
+        raise ValueError("cases that do not match their digest")
+    return found
 
 
 def of_metric(metric: MetricRow) -> Values:

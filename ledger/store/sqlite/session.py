@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING
 
 from evidence_ledger import migrations
 
+from ...chain import blobs
 from ...records.errors import IntegrityError, quoted
-from ...records.events import Event
-from ...runs import figures
+from ...records.events import Event, EventType
+from ...runs import contents, figures, likeness
 from ...runs.state import State
+from ..contract import Entry
 from .stored_log import SqliteLog
 from .stored_state import SqliteState
 
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 _LOG_TABLES = ("events", "blobs", "secrets")
 _ADDS_FIGURES = 4
 """The migration that adds the tables of `runs.figures`, and changes no other."""
+_ADDS_LIKENESSES = 5
 _OBJECTS = "SELECT name, type, sql FROM sqlite_master WHERE sql NOT NULL ORDER BY rowid"
 
 
@@ -105,14 +108,33 @@ def _apply(connection: sqlite3.Connection, number: int, script: str, database: "
             statement = ""
     if number == _ADDS_FIGURES:
         session = SqliteSession(connection)
-        figures.catch_up(session.state, _readable_events(session.log), session.log)
+        figures.catch_up(session.state, _readable_events(session.log.entries()), session.log)
         session.state.flush()
+    elif number == _ADDS_LIKENESSES:
+        _add_likenesses(SqliteSession(connection))
     database.execute(f"PRAGMA user_version = {number}")
 
 
-def _readable_events(log: SqliteLog) -> Iterator[Event]:
+def _add_likenesses(session: SqliteSession) -> None:
+    """Read every suite's inputs once. A damaged suite is left for `verify` to name."""
+    log, state = session.log, session.state
+    # A mirror still holds the inputs that were redacted after it copied them.
+    erasures = _readable_events(log.mentioning('"role":"inputs"'))
+    erased = {each.data["event"] for each in erasures if each.type == EventType.BLOB_REDACTED}
+    for entry in list(log.find(None, EventType.SUITE_REGISTERED)):
+        with suppress(IntegrityError):
+            event = entry.event()
+            if contents.definition_of(event, log):
+                ids = event.blobs["inputs"]
+                is_kept = event.seq not in erased and blobs.holds(log, ids)
+                inputs = blobs.lines(log, ids) if is_kept else ()
+                likenesses = list(map(likeness.of, inputs))
+                state.add_likenesses(event.seq, list(contents.cases_of(event, log)), likenesses)
+
+
+def _readable_events(entries: Iterable[Entry]) -> Iterator[Event]:
     """A damaged event is passed over, so that it cannot keep the rest of a ledger from opening."""
-    for entry in log.entries():
+    for entry in entries:
         with suppress(IntegrityError):
             yield entry.event()
 

@@ -1,6 +1,7 @@
 """The projections in SQLite, for the length of one transaction."""
 
 import sqlite3
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, starmap
 from typing import TypeVar
@@ -11,6 +12,8 @@ from ...records.events import EventType
 from ...records.runs import RegisteredSuite, Remark, Run, Trial
 from ...records.suites import Case
 from ...records.usage import Spent, Totals
+from ...runs import likeness
+from ...runs.likeness import Repeat
 from ...runs.state import MetricRow, Overlap, Score
 from . import codec
 
@@ -41,9 +44,16 @@ _UNLISTED_SUITE = """
     WHERE run IS NULL AND type = 'suite.registered'
         AND id IS NOT lower(hex(substr(subtrees, 1, 32)))"""
 _HAS_WHOLE_OVERLAPS = """
-    SELECT EXISTS (SELECT 1 FROM overlaps WHERE suite = ?1 AND other = ?1) AND NOT EXISTS (
+    SELECT (
+        EXISTS (SELECT 1 FROM overlaps WHERE suite = ?1 AND other = ?1)
+        AND EXISTS (SELECT 1 FROM near_overlaps WHERE suite = ?1 AND other = ?1)
+            = EXISTS (SELECT 1 FROM inputs WHERE suite = ?1)
+    ) AND NOT EXISTS (
         SELECT other, other_split, suite, split FROM overlaps WHERE ?1 IN (suite, other)
         EXCEPT SELECT * FROM overlaps WHERE ?1 IN (suite, other)
+    ) AND NOT EXISTS (
+        SELECT other, other_split, suite, split FROM near_overlaps WHERE ?1 IN (suite, other)
+        EXCEPT SELECT * FROM near_overlaps WHERE ?1 IN (suite, other)
     )"""
 
 
@@ -116,23 +126,48 @@ class SqliteState:
             tags = codec.text(case.tags) if case.tags else "[]"
             return seq, position, case.id, reference, case.group, case.split, tags
 
-        numbered = enumerate(cases)
-        while some := list(islice(numbered, _CASES_AT_ONCE)):
-            many("INSERT INTO cases VALUES (?, ?, ?, ?, ?, ?, ?)", starmap(values, some))
-            digests = sorted((case.digest, seq, case.split or "") for _, case in some)
-            many("INSERT OR IGNORE INTO digests VALUES (?, ?, ?)", digests)
-        many(
-            "INSERT INTO inputs VALUES (?, ?, CAST(? AS TEXT))",
-            ((seq, position, each) for position, each in enumerate(inputs or ())),
-        )
+        listed, likenesses = list(cases), array("q")
+
+        def rows() -> Iterator[codec.Values]:
+            for position, each in enumerate(inputs or ()):
+                likenesses.append(likeness.of(each))
+                yield seq, position, each
+
+        many("INSERT INTO cases VALUES (?, ?, ?, ?, ?, ?, ?)", starmap(values, enumerate(listed)))
+        many("INSERT INTO inputs VALUES (?, ?, CAST(? AS TEXT))", rows())
+        self._add_overlaps("digests", "overlaps", seq, listed, (case.digest for case in listed))
+        self.add_likenesses(seq, listed, likenesses)
+
+    def add_likenesses(self, suite: int, cases: Sequence[Case], likenesses: Sequence[int]) -> None:
+        """Note which inputs of a suite read like others. There are no `likenesses` without them."""
+        self._add_overlaps("likenesses", "near_overlaps", suite, cases, likenesses)
+        self._put_repeats(suite, likeness.repeats(cases, likenesses))
+
+    def _add_overlaps(
+        self, index: str, overlaps: str, seq: int, cases: Iterable[Case], hashes: Iterable[object]
+    ) -> None:
+        """Put a suite's hashes in one table, and in another the splits that share any."""
+        many = self._connection.executemany
+        rows = ((each, seq, case.split or "") for case, each in zip(cases, hashes, strict=False))
+        while some := sorted(islice(rows, _CASES_AT_ONCE)):
+            many(f"INSERT OR IGNORE INTO {index} VALUES (?, ?, ?)", some)
         shared = self._execute(
-            """SELECT DISTINCT mine.split, other.suite, other.split
-            FROM digests AS mine JOIN digests AS other USING (digest) WHERE mine.suite = ?""",
+            f"""SELECT DISTINCT mine.split, other.suite, other.split
+            FROM {index} AS mine JOIN {index} AS other USING (digest) WHERE mine.suite = ?""",
             seq,
         ).fetchall()
         for split, other, other_split in shared:
             both_ways = [(seq, split, other, other_split), (other, other_split, seq, split)]
-            many("INSERT OR IGNORE INTO overlaps VALUES (?, ?, ?, ?)", both_ways)
+            many(f"INSERT OR IGNORE INTO {overlaps} VALUES (?, ?, ?, ?)", both_ways)
+
+    def repeats(self, suite: RegisteredSuite) -> Sequence[Repeat]:
+        row = self._execute("SELECT * FROM repeats WHERE suite = ?", suite.seq).fetchone()
+        return codec.repeat(row)
+
+    def _put_repeats(self, suite: int, found: Sequence[Repeat]) -> None:
+        self._execute(
+            "INSERT OR REPLACE INTO repeats VALUES (?, ?, ?)", *codec.of_repeats(suite, found)
+        )
 
     def input(self, suite: RegisteredSuite, case: int) -> bytes | None:
         sql = "SELECT CAST(input AS BLOB) FROM inputs WHERE suite = ? AND position = ?"
@@ -140,6 +175,10 @@ class SqliteState:
 
     def erase_inputs(self, suite: RegisteredSuite) -> None:
         self._execute("DELETE FROM inputs WHERE suite = ?", suite.seq)
+        # A rebuild could no longer tell which of these inputs only read the same.
+        self._execute("DELETE FROM likenesses WHERE suite = ?", suite.seq)
+        self._execute("DELETE FROM near_overlaps WHERE ? IN (suite, other)", suite.seq)
+        self._put_repeats(suite.seq, likeness.exact(self.repeats(suite)))
 
     def case_id(self, suite: RegisteredSuite, case: int) -> str | None:
         sql = "SELECT id FROM cases WHERE suite = ? AND position = ?"
@@ -151,7 +190,8 @@ class SqliteState:
 
     def overlaps(self, suite: RegisteredSuite) -> set[Overlap]:
         sql = """SELECT nullif(split, ''), suites.id, nullif(other_split, '')
-            FROM overlaps JOIN suites ON suites.seq = other WHERE suite = ?"""
+            FROM (SELECT * FROM overlaps UNION ALL SELECT * FROM near_overlaps)
+            JOIN suites ON suites.seq = other WHERE suite = ?"""
         return set(map(Overlap._make, self._execute(sql, suite.seq)))
 
     def run(self, name: str) -> Run | None:

@@ -38,7 +38,8 @@ def short(ledger, run):
 
 def test_the_short_report_has_every_metric_and_warning(ledger, filled):
     lines = short(ledger, "essays")
-    assert lines[4].startswith("quality: 2.167 (scale 1 to 5), 95% interval")  # (4 + 5 + 4 * 1) / 6
+    assert lines[2].startswith("Ungraded siblings: 1 run")
+    assert lines[5].startswith("quality: 2.167 (scale 1 to 5), 95% interval")  # (4 + 5 + 4 * 1) / 6
     assert "  1.500 if every retried trial counts as the worst" in lines
     assert any(line.startswith("same: 0.167 (1 of 6)") for line in lines)
     assert any(line.startswith("2 trials are ungraded on quality") for line in lines)

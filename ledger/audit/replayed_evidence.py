@@ -1,0 +1,64 @@
+"""The evidence for warnings, gathered during a replay, which sees each blob only once."""
+
+from collections.abc import Iterable
+
+from ..chain.blobs import Blobs
+from ..protocols import registry
+from ..records.events import Event
+from ..records.runs import RegisteredSuite, Run
+from ..records.strict_json import JsonObject
+from ..records.suites import Case
+from ..runs import evidence, gradings
+from ..runs.state import ReplayState, suite_of
+
+
+class ReplayedEvidence(evidence.Evidence):
+    """It keeps something of a run only if a warning may ask for it."""
+
+    def __init__(self, state: ReplayState) -> None:
+        super().__init__({})
+        self._state = state
+        self._first: dict[str, int] = {}
+        self._last: dict[str, int] = {}
+        self._rereadings: dict[str, evidence.Rereading] = {}
+        self._reread: dict[str, evidence.Reread] = {}
+        self._values: dict[str, evidence.Values | None] = {}
+
+    def frozen(self, run: Run) -> None:
+        if evidence.is_scorable(self._state, run) and evidence.has_own_intake(self._state, run):
+            self._rereadings[run.name] = evidence.Rereading(self._state, run)
+
+    def received(self, name: str, event: Event, blobs: Blobs) -> None:
+        self._first.setdefault(name, event.seq)
+        self._last[name] = event.seq
+        if name in self._rereadings:
+            self._rereadings[name].received(event, blobs)
+
+    def concluded(self, run: Run, event: Event, blobs: Blobs, is_recomputed: bool) -> None:
+        """Work out what needs the run's trials and findings, before they are let go."""
+        if rereading := self._rereadings.pop(run.name, None):
+            self._reread[run.name] = rereading.result(run)
+        suite = suite_of(self._state, run.plan.suite)
+        if grades := gradings.source(suite):
+            is_needed = grades["run"] in self._values
+        else:
+            protocol = registry.nearest(run.plan.protocol, run.plan.scorer)
+            is_needed = protocol.samples_cases and bool(self._state.repeats(suite))
+        if is_needed and is_recomputed:
+            self._values[run.name] = evidence.values(run, event, blobs)
+
+    def cases(self, suite: RegisteredSuite) -> Iterable[Case]:
+        return self._state.cases[suite.id]
+
+    def answered(self, run: Run) -> tuple[int, int]:
+        return self._first[run.name], self._last[run.name]
+
+    def provisional(self, run: Run) -> JsonObject | None:
+        is_scorable = evidence.is_scorable(self._state, run)
+        return evidence.provisional(self._state, run) if is_scorable else None
+
+    def reread(self, run: Run) -> evidence.Reread | None:
+        return self._reread.get(run.name)
+
+    def values(self, run: Run) -> evidence.Values | None:
+        return self._values.get(run.name)

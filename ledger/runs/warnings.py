@@ -1,0 +1,258 @@
+"""The warnings of a run, for its views and for `verify`. docs/reference/concepts.md lists them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
+from fractions import Fraction
+from functools import partial
+
+from ..protocols import registry
+from ..protocols.shared import pairing
+from ..protocols.shared.shares import UNIT, in_units, rounded, share_bounds
+from ..records.characters import normalised
+from ..records.events import EventType
+from ..records.runs import RegisteredSuite, Run, RunState
+from ..records.strict_json import JsonObject
+from ..records.suites import Case, Definition
+from ..records.warnings import Lookalike, RepeatedInputs, RunWarning, Unfinished
+from . import gradings
+from .evidence import Evidence, Reread, Values, has_own_intake, is_scorable
+from .state import State, suite_of
+
+_NOT_RULES = ("name", "version", "description", "corrects", "data")
+"""The keys of `suite.json` that no figure depends on."""
+
+
+def of(state: State, evidence: Evidence, run: Run, siblings: Sequence[Run]) -> list[RunWarning]:
+    """All that makes the run's figures look better than they may be."""
+    suite = suite_of(state, run.plan.suite)
+    return [
+        *_own_rules(state, evidence, run, suite),
+        *_rescored(state, evidence, run),
+        *_repeated_inputs(state, evidence, run, suite),
+        *_unfinished_siblings(state, evidence, siblings),
+        *_lookalikes(state, suite),
+    ]
+
+
+def _own_rules(
+    state: State, evidence: Evidence, run: Run, suite: RegisteredSuite
+) -> Iterator[RunWarning]:
+    manifest = suite.definition.manifest if suite.definition else {}
+    if has_own_intake(state, run):
+        found = None
+        if run.report_seq is not None:
+            erased = len(state.remarks(run.name, EventType.BLOB_REDACTED)), suite.redacted_through
+            found = evidence.once(("reread", run.plan.hash, erased), lambda: evidence.reread(run))
+        headline, unread = found or Reread({}, 0)
+        yield {
+            "code": "own_intake",
+            "intake": deepcopy(run.plan.term("intake")),
+            "suite_intake": deepcopy(manifest.get("intake") or {}),
+            "planned_trials": run.planned,
+            "headline": headline,
+            "unread": unread,
+        }
+    if (judge := run.plan.term("judge")) and is_scorable(state, run):
+        for metric in manifest["metrics"]:
+            usual = {key: metric[key] for key in ("provider", "model") if key in metric}
+            own = usual | {key: judge[key] for key in ("provider", "model") if key in judge}
+            if not usual.items() <= own.items():
+                name = metric["name"]
+                yield {"code": "own_judge", "metric": name, "judge": own, "suite_judge": usual}
+
+
+def _rescored(state: State, evidence: Evidence, run: Run) -> Iterator[RunWarning]:
+    """What a derived run left behind. Every source counts, so a second rescore hides nothing."""
+    sources, last = [], run
+    while last.plan.derived_from and (source := state.run(last.plan.derived_from)):
+        sources.append(last := source)
+    if not sources:
+        return
+    yield {
+        "code": "derived",
+        "source": sources[0].name,
+        "planned_trials": sources[0].planned,
+        "headline": gradings.headline(state, sources[0]),
+    }
+    yield from _changes(state, evidence, run, sources[-1])
+    for source in sources:
+        for remark in state.remarks(source.name, EventType.RUN_RETRACTED):
+            reason = (remark.content or {}).get("reason")
+            yield {"code": "source_retracted", "source": source.name, "reason": reason}
+        for remark in state.remarks(source.name, EventType.RUN_ABANDONED):
+            reason = (remark.content or {}).get("reason")
+            yield {"code": "source_abandoned", "source": source.name, "reason": reason}
+        if (gate := source.plan.term("gate")) and gate != run.plan.term("gate"):
+            yield {"code": "gate_dropped", "source": source.name, "gate": deepcopy(gate)}
+
+
+def _changes(state: State, evidence: Evidence, run: Run, first: Run) -> Iterator[RunWarning]:
+    """How a derived run's cases and rules differ from those that its responses first met."""
+    then, now = (suite_of(state, each.plan.suite) for each in (first, run))
+    if not (then.definition and now.definition and first.plan.terms and run.plan.terms):
+        return
+
+    def cases(suite: RegisteredSuite) -> Iterator[Case]:
+        split = run.plan.term("split")
+        return (case for case in evidence.cases(suite) if split in (None, case.split))
+
+    def compared() -> Counter[str]:
+        kept, found = {case.id: case for case in cases(now)}, Counter[str]()
+        for case in cases(then):
+            if (other := kept.get(case.id)) is None:
+                found["cases_dropped"] += 1
+            else:
+                # A grader's template may read metadata as it reads a reference.
+                same = (case.reference, case.metadata) == (other.reference, other.metadata)
+                found["references_changed"] += not same
+                found["groups"] += case.group != other.group
+        return found
+
+    counts = Counter[str]()
+    if then.id != now.id:
+        counts = evidence.once(("changes", run.plan.hash), compared)
+    for code in ("cases_dropped", "references_changed"):
+        if counts[code]:
+            yield {
+                "code": code,
+                "count": counts[code],
+                "source": first.name,
+                "planned_trials": first.planned,
+                "headline": gradings.headline(state, first),
+            }
+    before, after = _rules(first, then.definition), _rules(run, now.definition)
+    parts = [key for key in before | after if before.get(key) != after.get(key)]
+    if parts := sorted(parts + ["groups"] * bool(counts["groups"])):
+        yield {"code": "rules_changed", "source": first.name, "parts": parts}
+
+
+def _rules(run: Run, definition: Definition) -> JsonObject:
+    named = {key: value for key, value in definition.manifest.items() if key not in _NOT_RULES}
+    return named | {"schema": definition.schema, "judge": run.plan.term("judge")}
+
+
+def _repeated_inputs(
+    state: State, evidence: Evidence, run: Run, suite: RegisteredSuite
+) -> Iterator[RepeatedInputs]:
+    plan = run.plan
+    if not (is_scorable(state, run) and registry.nearest(plan.protocol, plan.scorer).samples_cases):
+        return
+    headline = gradings.headline(state, run)
+    grading = gradings.of(state, run).get(headline.get("metric", ""))
+
+    def found() -> list[RepeatedInputs]:
+        taken = [each for each in state.repeats(suite) if plan.term("split") in (None, each.split)]
+        leaders = pairing.leaders((_group(each.case, each.group), each.alike) for each in taken)
+        if not leaders:
+            return []
+        inputs, cases = {each.case: each.alike for each in taken}, plan.trials // plan.repetitions
+        warning: RepeatedInputs = {
+            "code": "repeated_inputs",
+            "cases": cases,
+            "inputs": cases - len(inputs) + len(set(inputs.values())),
+            "interval": None,
+            "value": None,
+        }
+        if headline.get("interval") and (values := _values(evidence, run, grading)):
+            warning["value"], warning["interval"] = _by_input(values, inputs, leaders)
+        return [warning]
+
+    moment = run.report_seq, grading and grading.report_seq, suite.redacted_through
+    yield from evidence.once(("repeats", plan.hash, moment), found)
+
+
+def _group(case: str, group: str | None) -> str:
+    """What the interval takes to be independent: a case's group, or else the case."""
+    return f"case {case}" if group is None else f"group {group}"
+
+
+def _values(evidence: Evidence, run: Run, grading: Run | None) -> Values | None:
+    """The values of a run's headline, from its grader if it has one."""
+    own = evidence.values(run)
+    if own is None or grading is None:
+        return own
+    if (given := evidence.values(grading)) is None:
+        return None
+    scores = {trial: score for trial, (_, _, score) in given.trials.items()}
+    trials = {t: (case, group, scores.get(t)) for t, (case, group, _) in own.trials.items()}
+    return own._replace(trials=trials)
+
+
+def _by_input(
+    values: Values, inputs: Mapping[str, int], leaders: Mapping[str, str]
+) -> tuple[float, list[float]]:
+    """The mean over distinct inputs, and the interval with their cases in one group."""
+    worst, best = in_units(values.worst), in_units(values.best)
+    span = abs(best - worst)
+    groups: dict[str, list[int]] = defaultdict(lambda: [0, 0])
+    distinct: dict[str | int, list[int]] = defaultdict(lambda: [0, 0])
+    for case, group, value in values.trials.values():
+        gain, own = 0 if value is None else abs(in_units(value) - worst), _group(case, group)
+        for sums in (groups[leaders.get(own, own)], distinct[inputs.get(case, case)]):
+            sums[0] += gain
+            sums[1] += span
+
+    def on_scale(share: Fraction) -> float:
+        return rounded((worst + (best - worst) * share) / UNIT)
+
+    shares = Counter((part, whole) for part, whole in distinct.values())
+    total = sum((Fraction(*share) * count for share, count in shares.items()), Fraction(0))
+    bounds = share_bounds(Counter((part, whole) for part, whole in groups.values()))
+    return on_scale(total / len(distinct)), sorted(map(on_scale, bounds))
+
+
+def _unfinished_siblings(
+    state: State, evidence: Evidence, siblings: Sequence[Run]
+) -> Iterator[RunWarning]:
+    def described(run: Run, awaited: Run | None) -> Unfinished:
+        """`awaited` is the run whose report would give the figure: this one, or its grader."""
+        headline = None
+        if awaited and awaited.state is RunState.SEALED:
+            figure = partial(evidence.provisional, awaited)
+            headline = evidence.once(("provisional", awaited.plan.hash), figure)
+        return {
+            "run": run.name,
+            "state": run.state.value,
+            "protocol": run.plan.protocol,
+            "planned_trials": run.planned,
+            "status_counts": {"valid": run.valid, "invalid": run.invalid, "missing": run.missing},
+            "headline": headline or {},
+        }
+
+    unscored, ungraded = [], []
+    for each in siblings:
+        if each.report_seq is None and each.valid + each.invalid:
+            unscored.append(described(each, each))
+        elif (metric := (each.headline or {}).get("metric")) in gradings.awaited(each):
+            grading = gradings.of(state, each).get(metric)
+            if grading is None or grading.report_seq is None:
+                ungraded.append(described(each, grading))
+    if unscored:
+        yield {"code": "unscored_siblings", "siblings": unscored}
+    if ungraded:
+        yield {"code": "ungraded_siblings", "siblings": ungraded}
+
+
+def _lookalikes(state: State, suite: RegisteredSuite) -> Iterator[RunWarning]:
+    """The suites of the same name, or with an input in common, that a reader could take for it."""
+    if (own := suite.definition) is None:
+        return
+    others = {each.id: each for each in state.versions_of(own.name)}
+    sharing = {overlap.other for overlap in state.overlaps(suite)} - others.keys()
+    others |= {each: suite_of(state, each) for each in sharing}
+    reads_as = normalised(own.name), normalised(own.version)
+    alike: list[Lookalike] = [
+        {"id": each.id, "name": other.name, "version": other.version}
+        for each in sorted(others.values(), key=lambda each: each.seq)
+        if each.id != suite.id
+        and (other := each.definition)
+        and (normalised(other.name), normalised(other.version)) == reads_as
+    ]
+    if alike:
+        yield {
+            "code": "lookalike_suites",
+            "name": own.name,
+            "version": own.version,
+            "suites": alike,
+        }

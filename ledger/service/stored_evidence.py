@@ -1,0 +1,59 @@
+"""The evidence for warnings, read from a ledger's log."""
+
+from collections.abc import Iterable
+
+from ..records.events import EventType
+from ..records.runs import RegisteredSuite, Run
+from ..records.strict_json import JsonObject
+from ..records.suites import Case
+from ..runs import evidence
+from ..runs.projections import Projector
+from ..runs.state import MemoryState
+from ..store.contract import damaged
+from . import scoring
+from .transaction import Snapshot
+
+_RECEIVED = EventType.RESPONSE_RECEIVED
+
+
+class StoredEvidence(evidence.Evidence):
+    """A process remembers what it has worked out, for as long as it has the ledger open."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        super().__init__(snapshot.memory.records)
+        self._snapshot = snapshot
+
+    def cases(self, suite: RegisteredSuite) -> Iterable[Case]:
+        return self._snapshot.cases(suite)
+
+    def answered(self, run: Run) -> tuple[int, int]:
+        log = self._snapshot.log
+        first = next(log.find(run.name, _RECEIVED), None)
+        last = next((each for each in log.backwards(run.name) if each.type == _RECEIVED), None)
+        if not (first and last):
+            raise damaged(f'the responses of run "{run.name}" are absent')
+        return first.event().seq, last.event().seq
+
+    def provisional(self, run: Run) -> JsonObject | None:
+        if not evidence.is_scorable(self._snapshot.state, run):
+            return None
+        with scoring.replayed(self._snapshot, run) as (state, _):
+            return evidence.provisional(state, run)
+
+    def reread(self, run: Run) -> evidence.Reread | None:
+        snapshot = self._snapshot
+        if not evidence.is_scorable(snapshot.state, run):
+            return None
+        with MemoryState() as state:
+            projector, rereading = Projector(state), evidence.Rereading(state, run)
+            for seq in (snapshot.suite_of(run).seq, run.plan.seq):
+                projector.apply(snapshot.event(seq), snapshot.log)
+            for entry in snapshot.log.entries_of(run.name, run.plan.seq + 1, run.last_seq):
+                # Given no blobs, the projector spends no time on the plan's own rule.
+                projector.apply(event := entry.event(), {})
+                if event.type == _RECEIVED:
+                    rereading.received(event, snapshot.log)
+            return rereading.result(run)
+
+    def values(self, run: Run) -> evidence.Values | None:
+        return evidence.values(run, self._snapshot.event(run.report_seq or 0), self._snapshot.log)
