@@ -18,6 +18,7 @@ class Server:
     url: str
     process: subprocess.Popen
     _stderr: IO[bytes]
+    announced: dict
 
     @property
     def address(self):
@@ -34,9 +35,9 @@ class Server:
 
 @contextmanager
 def running(folder, *flags, python=sys.executable, **options):
-    """Serves the ledger in `folder` on a free port. Other keywords go to subprocess.Popen."""
+    """Serves the ledger in `folder`, if any, on a free port. Other keywords go to Popen."""
     command = [python, "-m", "evidence_ledger.api.cli", "serve", "--json", "--port", "0"]
-    command += ["--ledger", str(folder), *map(str, flags)]
+    command += [*(["--ledger", str(folder)] if folder else ()), *map(str, flags)]
     with (
         tempfile.TemporaryFile() as stderr,
         subprocess.Popen(command, stdout=subprocess.PIPE, stderr=stderr, **options) as process,
@@ -45,7 +46,7 @@ def running(folder, *flags, python=sys.executable, **options):
             spoke = select.select([process.stdout], [], [], PATIENCE)[0]
             line = process.stdout.readline() if spoke else b""
             assert line, f"the server did not start: {_written(stderr)}"
-            yield Server(json.loads(line)["url"], process, stderr)
+            yield Server(json.loads(line)["url"], process, stderr, json.loads(line))
         finally:
             process.terminate()
             try:

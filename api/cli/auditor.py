@@ -13,18 +13,8 @@ import click
 
 from ..files.new_files import new_file
 from ..render.wording import counted
-from .options import PATH, Decorator, Place, ledger_options, option, wants_json
+from .options import PATH, Place, key_option, ledger_options, option, wants_json
 from .output import advise, end_if_json, say, say_all, say_document, say_json, show
-
-
-def _key_option(required: bool = False) -> Decorator:
-    return option(
-        "--key VKEY",
-        "The ledger's public key, from a source that you trust. [env: EVIDENCE_LEDGER_KEY]",
-        envvar="EVIDENCE_LEDGER_KEY",
-        required=required,
-        callback=lambda _context, _option, given: given and given.strip(),
-    )
 
 
 @click.command()
@@ -37,7 +27,7 @@ def _key_option(required: bool = False) -> Decorator:
     "Keep the timestamp only if this certificate vouches for its authority.",
     type=PATH,
 )
-@_key_option()
+@key_option()
 @ledger_options
 def checkpoint(
     output: Path | None,
@@ -92,10 +82,15 @@ def checkpoint(
 
 @click.command()
 @click.argument("file", type=PATH, metavar="FILE.zip")
-@option("--run NAME", "Include only the blobs of this run and its suite.")
+@option(
+    "--run NAME",
+    "Include only the blobs of this run, its suite and its graders. Repeatable.",
+    "runs",
+    multiple=True,
+)
 @option("--no-blobs", "Include no blobs: only the public log.")
 @ledger_options
-def export(file: Path, run: str | None, no_blobs: bool, place: Place) -> None:
+def export(file: Path, runs: tuple[str, ...], no_blobs: bool, place: Place) -> None:
     """Write a bundle for an auditor: every event, with the stored contents (blobs) chosen.
 
     By default it has all blobs. They hold references and responses, so give a bundle with blobs
@@ -104,22 +99,25 @@ def export(file: Path, run: str | None, no_blobs: bool, place: Place) -> None:
     from evidence_ledger.audit.bundle import Bundle
     from evidence_ledger.chain.checkpoints import Checkpoint
 
-    if run is not None and no_blobs:
+    if runs and no_blobs:
         raise click.UsageError("Choose one of --run and --no-blobs.")
     with place.open() as ledger, new_file(file) as output:
         vkey = ledger.identity()["vkey"]
-        ledger.export(output, run=run, blobs=not no_blobs)
+        ledger.export(output, run=runs or None, blobs=not no_blobs)
     with Bundle(file) as bundle:
         size = Checkpoint.unverified(bundle.note).size
     end_if_json({"file": str(file), "events": size, "vkey": vkey})
-    which = "no blobs" if no_blobs else "all blobs" if run is None else f"the blobs of run {run}"
+    names = list(dict.fromkeys(runs))
+    chosen = f"the blobs of run{'s' * (len(names) > 1)} {', '.join(names)}"
+    which = "no blobs" if no_blobs else chosen if runs else "all blobs"
     say(f"Wrote {file}: {counted(size, 'event')}, with {which}.")
-    advise("Check it anywhere", None, "verify", file, "--key", vkey)
+    only = (word for name in names for word in ("--run", name))
+    advise("Check it anywhere", None, "verify", file, "--key", vkey, *only)
 
 
 @click.command()
 @click.argument("bundle", type=PATH, required=False)
-@_key_option()
+@key_option()
 @option(
     "--checkpoint FILE",
     "An earlier checkpoint that the log must extend. Repeatable.",
@@ -132,6 +130,12 @@ def export(file: Path, run: str | None, no_blobs: bool, place: Place) -> None:
     type=PATH,
 )
 @option("--receipts FILE", "Receipts that the log must still hold. Repeatable.", multiple=True)
+@option(
+    "--run NAME",
+    "Give the verdict on this run. The whole log is still checked. Repeatable.",
+    "runs",
+    multiple=True,
+)
 @ledger_options
 def verify(
     bundle: Path | None,
@@ -139,14 +143,16 @@ def verify(
     checkpoints: tuple[Path, ...],
     tsa_cert: Path | None,
     receipts: tuple[Path, ...],
+    runs: tuple[str, ...],
     place: Place,
 ) -> int:
     """Check a BUNDLE, or else the ledger, by replaying its events and recomputing its reports.
 
     Exits 0 only when all was checked, 2 for a failure, and 3 when nothing wrong was found
-    but something could not be checked: no --key, absent blobs, or a later version.
+    but something could not be checked: no --key, absent blobs, or a later version. With --run,
+    blobs that only other runs lack do not count.
     """
-    from evidence_ledger.audit.verify import verify_bundle
+    from evidence_ledger.audit.verify import narrowed, verify_bundle
 
     from ..files.anchor_files import read_anchors, read_receipts
     from ..render import verification
@@ -173,6 +179,8 @@ def verify(
             verdict = verify_bundle(fetched, **given)
     else:
         raise click.UsageError("Name a bundle, or a ledger with --ledger DIR or --url.")
+    if runs:
+        verdict = narrowed(verdict, runs)
     if wants_json():
         say_json(verdict.as_json())
     else:
@@ -182,7 +190,7 @@ def verify(
 
 @click.command()
 @click.argument("directory", type=PATH, metavar="DIR")
-@_key_option(required=True)
+@key_option(required=True)
 @ledger_options
 def mirror(directory: Path, key: str, place: Place) -> None:
     """Keep your own copy, in DIR, of the ledger at --url.

@@ -23,6 +23,8 @@ FLAGS = {
     "max_invalid": "--max-invalid",
     "max_missing": "--max-missing",
     "max_cells": "--max-cell",
+    "baseline": "--baseline",
+    "max_drop": "--max-drop",
 }
 _CELL = re.compile(r"(.+:.+)=([0-9]{1,15})", re.DOTALL)
 _NOT_MET = 4
@@ -72,7 +74,8 @@ def gate_options(
         if not math.isfinite(value or 0):
             why = "must be a number: from 0 to 1 for a share, or else on the metric's scale."
             raise click.UsageError(f"{FLAGS[name]} {why}")
-    if metric is not None and all(value is None for value in values.values()):
+    drop = click.get_current_context().params.get("max_drop")
+    if metric is not None and all(value is None for value in (*values.values(), drop)):
         raise click.UsageError("--metric needs a limit on it: --min-value or --max-value.")
     given = {**values, "metric": metric, "max_invalid": max_invalid, "max_missing": max_missing}
     bounds = {name: bound for name, bound in given.items() if bound is not None}
@@ -134,19 +137,35 @@ def compare(runs: tuple[str, ...], shared_cases: bool, metric: str | None, place
 @click.command()
 @click.argument("run")
 @gate_options
+@option("--baseline RUN", "An earlier run on the same cases, for --max-drop.")
+@option(
+    "--max-drop X",
+    "The most by which the metric's mean may be worse than the baseline's, on its own scale.",
+)
 @ledger_options
-def gate(run: str, gate_limits: Limits, place: Place) -> int:
+def gate(
+    run: str, gate_limits: Limits, baseline: str | None, max_drop: float | None, place: Place
+) -> int:
     """Check the report of RUN against limits, and exit with 4 unless it keeps them all.
 
     A gate that the plan froze always applies, beside any limit given here. An abandoned or
     retracted run never meets a gate. Meeting one authorises nothing.
 
+    --max-drop limits the paired difference itself. Its interval is shown, and decides nothing.
+
     \b
     evidence-ledger gate pilot-1 --min-agreement 0.9 --max-invalid 0 --max-cell deny:permit=0
     evidence-ledger gate essays-1 --metric quality --min-value 3.5
+    evidence-ledger gate pilot-2 --baseline pilot-1 --max-drop 0.02
     """
+    if (baseline is None) != (max_drop is None):
+        raise click.UsageError("--baseline RUN and --max-drop X go together.")
+    if not math.isfinite(max_drop or 0):
+        raise click.UsageError("--max-drop must be a number, such as 0.02.")
     with place.open() as ledger:
         limits = gate_limits.as_json(lambda: ledger.trials(run, limit=1)["labels"])
+        if baseline is not None:
+            limits = {**(limits or {}), "baseline": baseline, "max_drop": max_drop}
         try:
             result = ledger.gate(run, limits)
         except InvalidInput as error:

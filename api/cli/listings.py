@@ -340,7 +340,7 @@ def _quote(text: str) -> None:
 
 
 @click.command()
-@option("--run NAME", "Only this run's events.")
+@option("--run NAME", "Only this run's events.", once=True)
 @option("--after SEQ", "Start after this event.", type=click.IntRange(0, _LARGEST))
 @option("--limit N", "Stop after N events.", type=click.IntRange(1, _LARGEST))
 @option("--follow", "Wait for more. --json then prints an event a line.")

@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
 from evidence_ledger.records.errors import quoted
 
 if TYPE_CHECKING:
     from evidence_ledger.records.interface import Connection
     from evidence_ledger.records.suites import Suite
+    from evidence_ledger.service.ledger import Ledger
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
@@ -22,6 +24,19 @@ PATH = click.Path(path_type=Path)
 PORT = click.IntRange(0, 65535)
 DEFAULT_LEDGER = Path("evidence")
 """The ledger that `run` makes, and that commands use when none is named."""
+_ONCE = frozenset(
+    (
+        *("--min-agreement", "--min-value", "--max-value", "--max-invalid", "--max-missing"),
+        *("--metric", "--baseline", "--max-drop", "--pass-min", "--pass-max", "--expires-in"),
+        *("--split", "--suite", "--intake", "--task", "--score", "--results"),
+        *("--trial", "--event", "--role", "--reason", "--note", "--text", "--file", "--verdict"),
+        *("--bundle", "--checkpoint", "--receipts", "--tsa-cert"),
+        *("--state", "--reference", "--decision", "--case", "--group", "--tag", "--problem"),
+        *("--cause", "--protocol"),
+    )
+)
+"""Flags that warn of a second value, unless declared `multiple`. As with any flag the last counts,
+but here that drops a limit, a check, evidence or part of a list."""
 _TYPES = {"DIR": PATH, "FILE": PATH, "N": int, "X": float}
 
 
@@ -29,7 +44,7 @@ def option(usage: str, about: str, *name: str, **more: Any) -> Decorator:
     """A click option, written as --help shows it: "--output DIR", or "--quiet" for a switch.
 
     DIR and FILE are paths, N is whole and X a number, unless `type` says otherwise. `name` is the
-    parameter's, if that is not the flag's.
+    parameter's, if that is not the flag's. With `once`, it warns of a second value.
     """
     flags = usage.split()
     if not flags[-1].startswith("-"):
@@ -37,7 +52,32 @@ def option(usage: str, about: str, *name: str, **more: Any) -> Decorator:
         more.setdefault("type", _TYPES.get(more["metavar"]))
     elif "type" not in more:
         more["is_flag"] = True
+    if more.pop("once", flags[0] in _ONCE) and more.keys().isdisjoint(
+        ("multiple", "is_flag", "default")
+    ):
+        more |= {"multiple": True, "callback": functools.partial(_last, more.get("callback"))}
     return click.option(*flags, *name, help=about, show_default=True, **more)
+
+
+def _last(
+    then: Command | None, context: click.Context, flag: click.Parameter, given: tuple[Any, ...]
+) -> Any:
+    """The last value that a flag was given, passed on to its own callback."""
+    if any(each != given[0] for each in given[1:]):
+        said = f"{flag.opts[0]} takes one value, and was given {len(given)}."
+        click.echo(f"{said} Only the last counts: {quoted(given[-1])}.", err=True)
+    value = given[-1] if given else None
+    return then(context, flag, value) if then else value
+
+
+def key_option(required: bool = False) -> Decorator:
+    return option(
+        "--key VKEY",
+        "The ledger's public key, from a source that you trust. [env: EVIDENCE_LEDGER_KEY]",
+        envvar="EVIDENCE_LEDGER_KEY",
+        required=required,
+        callback=lambda _context, _option, given: given and given.strip(),
+    )
 
 
 def option_group(name: str, *options: Decorator) -> Callable[[Command], Decorator]:
@@ -133,6 +173,46 @@ def place_options(ledger: Path | None, url: str | None, token: str | None) -> Pl
 def ledger_options(command: Command) -> Command:
     """Add --json and the options that name a ledger, which the command gets as `place`."""
     return place_options(json_option(command))
+
+
+@dataclass(frozen=True, slots=True)
+class BundleFile:
+    """A bundle to read in place of a ledger, and the key to verify it by."""
+
+    path: Path
+    key: str
+
+    def open(self, token: str | None = None) -> "Ledger":
+        from evidence_ledger.service.ledger import Ledger
+
+        return Ledger.from_bundle(self.path, key=self.key, token=token)
+
+
+@option_group(
+    "bundle",
+    option("--bundle FILE", "Verify this bundle by --key, and read it in place of a ledger."),
+    key_option(),
+)
+def bundle_options(bundle: Path | None, key: str | None) -> BundleFile | None:
+    context = click.get_current_context()
+    typed = {
+        each.opts[0]
+        for each in context.command.params
+        if context.get_parameter_source(each.name or "") is ParameterSource.COMMANDLINE
+    }
+    if bundle is None:
+        if "--key" in typed:
+            raise click.UsageError("--key goes with --bundle FILE.")
+        return None
+    if typed & {"--ledger", "--url"}:
+        raise click.UsageError("Both a bundle and a ledger are named. Choose one.")
+    if bundle.is_dir():
+        raise click.UsageError(f"{bundle} is a folder. For a ledger, give --ledger {bundle}.")
+    if not key:
+        raise click.UsageError(
+            "--bundle needs --key VKEY: the ledger's public key, from a source that you trust."
+        )
+    return BundleFile(bundle, key)
 
 
 @dataclass(frozen=True, slots=True)

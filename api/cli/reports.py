@@ -13,9 +13,9 @@ from evidence_ledger.records.interface import Connection
 from evidence_ledger.records.views import ReportView
 
 from ..files.new_files import new_file, new_folder
-from ..render import REPORT_FORMATS, exports, run_report
+from ..render import REPORT_FORMATS, exports, run_report, verification
 from ..render.wording import accounted, counted
-from .options import PATH, Place, ledger_options, option, wants_json
+from .options import PATH, BundleFile, Place, bundle_options, ledger_options, option, wants_json
 from .output import advise, end_if_json, note, say, say_all, say_document, say_json, show
 from .prices import Prices, price_options, reprice
 
@@ -62,6 +62,7 @@ def score(run: str, seal: bool, output: Path | None, no_trials: bool, place: Pla
 @option("--output PATH", f"{_TO_FOLDER} With --format, a new file.", type=PATH)
 @no_trials_option
 @price_options
+@bundle_options
 @ledger_options
 def report(
     run: str,
@@ -69,6 +70,7 @@ def report(
     output: Path | None,
     no_trials: bool,
     prices: Prices | None,
+    bundle: BundleFile | None,
     place: Place,
 ) -> None:
     """Show the report of RUN, with all that has happened around the run since.
@@ -77,19 +79,23 @@ def report(
 
     \b
     evidence-ledger report pilot-1 --format html --output pilot-1.html
+    evidence-ledger report pilot-1 --bundle pilot-1.zip --key VKEY
     """
+    source = bundle or place
     if kind:
-        _export(place, run, kind, output, no_trials, prices)
+        _export(source, run, kind, output, no_trials, prices)
         return
     if output and output.suffix in _SUFFIXES:
         raise click.UsageError(
             f"Without --format, --output is a folder. Add --format {_SUFFIXES[output.suffix]}."
         )
-    with place.open() as ledger:
+    with _reading(source) as ledger:
         view = ledger.run(run)
         if view["state"] in ("open", "sealed") and not output:
             end_if_json(view)
             show(run_report.of_counts(view))
+            if bundle:
+                return
             if view["state"] == "open":
                 advise("When collection is over", place, "score", run, "--seal")
             else:
@@ -100,11 +106,29 @@ def report(
         with new_folder(output) if output else nullcontext():
             written = _write(ledger, stored, output)
         present(ledger, stored, no_trials)
-    _advise(stored, written, place)
+    if bundle is None:
+        _advise(stored, written, place)
+    elif written:
+        note(written)
+
+
+def _reading(source: BundleFile | Place) -> Connection:
+    """Open a ledger or a bundle. What verifying a bundle came to is said on stderr."""
+    if isinstance(source, Place):
+        return source.open()
+    ledger = source.open()
+    for line in verification.of_bundle(source.path, ledger.unchecked):
+        note(line)
+    return ledger
 
 
 def _export(
-    place: Place, run: str, kind: str, output: Path | None, no_trials: bool, prices: Prices | None
+    source: BundleFile | Place,
+    run: str,
+    kind: str,
+    output: Path | None,
+    no_trials: bool,
+    prices: Prices | None,
 ) -> None:
     if wants_json() and kind != "json" and not output:
         raise click.UsageError(
@@ -112,7 +136,7 @@ def _export(
         )
     if no_trials and kind != "json":
         raise click.UsageError("--no-trials goes with --format json.")
-    with place.open() as ledger:
+    with _reading(source) as ledger:
         stored = ledger.report(run, trials=False)
         reprice(stored, prices)
         parts = exports.write(ledger, stored, kind)

@@ -1,14 +1,15 @@
 """`serve`."""
 
 import json
+import secrets
 from pathlib import Path
 
 import click
 
 from ..http import server_limits
 from ..render.sessions import LINK_SECONDS
-from .options import PORT, json_option, option, own_folder, wants_json
-from .output import say
+from .options import PORT, BundleFile, bundle_options, json_option, option, own_folder, wants_json
+from .output import say, say_all
 
 
 @click.command()
@@ -18,6 +19,7 @@ from .output import say
     "folder",
     envvar="EVIDENCE_LEDGER_DIR",
 )
+@bundle_options
 @option("--host TEXT", "The address to listen on.", default="127.0.0.1")
 @option("--port N", "0 picks a free port.", type=PORT, default=8750)
 @option(
@@ -37,6 +39,7 @@ from .output import say
 @json_option
 def serve(
     folder: Path | None,
+    bundle: BundleFile | None,
     host: str,
     port: int,
     rate_limit: int,
@@ -49,28 +52,37 @@ def serve(
     Prints the URL once connections are accepted, then a link that signs one browser in to read.
     It logs to stderr as JSON lines. Requests to the API need a token: see `token create`. Beyond
     this machine, put a TLS proxy in front.
+
+    A --bundle can only be read. It holds no token, so an auditor's is made and printed.
     """
     from evidence_ledger.service.ledger import Ledger
 
     from ..http import logs, server
+    from ..render import verification
     from ..web.site import Site, run_server
 
     one_line = wants_json()
-    with Ledger(own_folder(folder)) as ledger:
+    token = f"elt_{secrets.token_hex(32)}"
+    with bundle.open(token) if bundle else Ledger(own_folder(folder)) as ledger:
+        about = verification.of_bundle(bundle.path, ledger.unchecked) if bundle else []
+        more = {"token": token, "unchecked": ledger.unchecked} if bundle else {}
 
         def ready(url: str, site: Site) -> None:
             link = None if no_link else site.link(url)
             if one_line:
                 # One line, so that a script can read it while the server runs on.
-                say(json.dumps({"url": url, "sign_in": link, **ledger.identity()}))
+                say(json.dumps({"url": url, "sign_in": link, **ledger.identity(), **more}))
                 return
             say(url)
             if link:
                 say_link(link)
+            if bundle:
+                say(f"Token, to sign in again or to call the API: {token}")
+                say_all(about)
 
         with server.listen(host, port) as listener:
             logs.to_stderr(quiet)
-            run_server(ledger, listener, ready, rate_limit, idle_timeout)
+            run_server(ledger, listener, ready, rate_limit, idle_timeout, about)
 
 
 def say_link(link: str) -> None:

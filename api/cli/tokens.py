@@ -37,7 +37,7 @@ def token() -> None:
     required=True,
     type=click.Choice([role.value for role in Role]),
 )
-@option("--run NAME", "Tie a collector's or reviewer's token to one run.")
+@option("--run NAME", "Tie a collector's or reviewer's token to one run.", once=True)
 @option("--expires-in TIME", "Such as 90m, 12h or 30d. [default: never]", callback=_duration)
 @ledger_options
 def create(role: str, run: str | None, expires_in: int | None, place: Place) -> None:

@@ -221,9 +221,14 @@ class Client(Connection):
         return blob
 
     def export(
-        self, file: BinaryIO, *, run: str | None = None, blobs: bool = True, start: int = 0
+        self,
+        file: BinaryIO,
+        *,
+        run: str | Sequence[str] | None = None,
+        blobs: bool = True,
+        start: int = 0,
     ) -> None:
-        query = {"run": run, "blobs": blobs, "start": start}
+        query = {"run": arguments.names("run", run), "blobs": blobs, "start": start}
         for part in self._transport.stream("GET", "/v1/bundle", "application/zip", query):
             file.write(part)
 

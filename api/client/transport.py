@@ -202,7 +202,7 @@ def _query_string(query: Mapping[str, Json]) -> str:
         for name, value in query.items()
         if value is not None
     }
-    return "?" + urlencode(given, errors="backslashreplace") if given else ""
+    return "?" + urlencode(given, doseq=True, errors="backslashreplace") if given else ""
 
 
 def _root_cause(error: BaseException) -> str:

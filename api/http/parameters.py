@@ -82,11 +82,14 @@ class QueryFlag(Flag):
 @lru_cache(256)
 def from_query(schema: Schema | None, query: str) -> Mapping[str, Json]:
     """The arguments in a query. They are remembered, since collectors send the same few."""
-    given: dict[str, str] = {}
+    given: JsonObject = {}
     for name, value in parse_qsl(query, keep_blank_values=True):
-        if name in given:
+        if schema and isinstance(schema.fields.get(name), Texts):
+            given.setdefault(name, []).append(value)
+        elif name in given:
             raise _invalid([Fault(quoted(name), "is given twice")])
-        given[name] = value
+        else:
+            given[name] = value
     return from_json(schema, given)
 
 
@@ -198,7 +201,7 @@ _NOTES: dict[str, JsonObject] = {
     "events.wait": _about(
         "Seconds to wait for a first event, or for `sse` to keep the stream open."
     ),
-    "export.run": _about("Only this run's blobs."),
+    "export.run": _about("Only this run's blobs. Repeat it for several runs."),
     "export.blobs": _about("With false, events alone."),
     "export.start": _about("Leave out earlier events, for a mirror."),
     "fail_attempt.cause": {"enum": _values(Cause)},
@@ -208,7 +211,10 @@ _NOTES: dict[str, JsonObject] = {
     "findings.agrees": _about("False for an invalid or a missing trial too."),
     "findings.problem": _about("The code of a problem of an invalid response."),
     "findings.cause": _about("Why a trial is missing."),
-    "gate.limits": _LIMITS,
+    "gate.limits": _about(
+        f"{_LIMITS['description']} With `baseline`, another run, `max_drop` is the most by which "
+        "this one may be worse on the `metric`."
+    ),
     "inclusion_proof.seq": {"minimum": 0},
     "plan.suite": _about("The `id` of a registered suite."),
     "plan.run": _named("A new name."),
@@ -250,7 +256,12 @@ _RANGES = {
 """The bounds of whole numbers that the ledger does not check itself."""
 
 _Fields = Mapping[Any, Callable[..., fields.Field[Any]]]
-IN_QUERY: _Fields = {str: Text, int: QueryWhole, bool: QueryFlag}
+IN_QUERY: _Fields = {
+    str: Text,
+    int: QueryWhole,
+    bool: QueryFlag,
+    Sequence[str]: partial(Texts, Text()),
+}
 IN_BODY: _Fields = {
     str: Text,
     int: Whole,
@@ -276,6 +287,8 @@ def schema_of(
 def _field(operation: str, argument: Parameter, place: _Fields) -> fields.Field[Any]:
     name, hint, default = argument.name, argument.annotation, argument.default
     kind, *others = get_args(hint) if isinstance(hint, UnionType) else (hint,)
+    if Sequence[str] in others:
+        kind = Sequence[str]
     notes = _NOTES.get(f"{operation}.{name}") or _NOTES.get(name, {})
     bounds = kind is int and (_RANGES.get(f"{operation}.{name}") or _RANGES.get(name))
     return place[kind](

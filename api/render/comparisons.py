@@ -21,8 +21,10 @@ from .wording import (
     by_status,
     clipped,
     counted,
+    interval,
     number,
     percent,
+    signed,
     standing,
 )
 
@@ -131,11 +133,41 @@ def of_gate(ledger: Connection, result: GateResult) -> Iterator[Block]:
     for metric in dict.fromkeys(each["metric"] for each in result["checks"] if "metric" in each):
         yield from view_of(ledger, ledger.run(result["run"])).cautions(metric)
     yield Section("", [gate_table(result["checks"])])
+    if pair := result.get("comparison"):
+        yield from _against_baseline(ledger, pair, result["checks"][-1])
     if others := result["siblings"]:
         yield Text(
             f"{counted(others, 'other run shares', 'other runs share')} cases with this one."
         )
     yield Text("Production authorisation: not assessed. A gate says only whether limits were kept.")
+
+
+def _against_baseline(ledger: Connection, pair: Keys, check: GateCheck) -> Iterator[Block]:
+    """What the limit on a drop was held against, and how sure that is."""
+    run, baseline = pair["a"]["run"], pair["b"]["run"]
+    worst, best = pair.get("scale", (0, 1))
+    rising = best > worst
+    low, high = sorted(end * (-1 if rising else 1) for end in pair["interval"])
+    order = f"{baseline} minus {run}" if rising else f"{run} minus {baseline}, as lower is better"
+    said: list[Block] = [
+        Text(
+            f"The drop is {order}: {signed(check['value'])}, with a 95% interval of "
+            f"{interval((low, high), signed)}. The limit is on the drop, not on its interval."
+        )
+    ]
+    if low <= check["bound"] < high:
+        why = "The interval lies on both sides of the limit, so other cases could give the other"
+        said.append(Notice("uncertain", f"{why} verdict."))
+    if unusable := pair["b"]["planned_trials"] - pair["b"]["status_counts"]["valid"]:
+        trials = counted(unusable, "invalid or missing trial")
+        why = "Each counts as the worst, which makes the baseline easier to match."
+        said.append(Notice("weak_baseline", f"The baseline has {trials}. {why}"))
+    for each in run_warnings.of_run(ledger.run(baseline)):
+        said.append(Notice(each.code, (run_link(baseline), f": {plain(each.words)}"), each.tone))
+    yield Section("", said)
+    yield _sides(ledger, pair.get("metric"), [pair])
+    yield from view(ledger.run(run)["protocol"]).difference(pair)
+    yield _plans(pair)
 
 
 def gate_verdict(met: bool, state: str, retracted: bool) -> str:
@@ -186,6 +218,8 @@ def _limit(check: Keys) -> tuple[str, str]:
     """What a check limits, and its bound."""
     name = check["limit"]
     bound = f"at {'least' if name.startswith('min_') else 'most'} {check['bound']}"
+    if name == "max_drop":
+        return f"drop in {clipped(check['metric'])}", bound
     if name == "max_cell":
         return (
             f"reference {clipped(check['reference'])}, decision {clipped(check['decision'])}",

@@ -104,6 +104,8 @@ def _csv(ledger: Connection, report: ReportView) -> Iterator[str]:
         "derived_from": report["plan"].get("derived_from"),
         "corrected_by": ", ".join(each["version"] for each in corrections),
     }
+    if unchecked := report["context"].get("unchecked"):
+        shared["unchecked"] = " ".join(unchecked)
     judged = _verdicts(report)
     return spreadsheet.write(
         [*spreadsheet.finding_columns(own), "explanation", *shared],
@@ -213,6 +215,7 @@ def _properties(report: Keys) -> JsonObject:
         "siblings": len(report["context"]["siblings"]),
         "warnings": " ".join(each["code"] for each in report["context"].get("warnings", ()))
         or None,
+        "unchecked": " ".join(report["context"].get("unchecked", ())) or None,
         "production_authorization": report["production_authorization"],
     }
 

@@ -137,6 +137,8 @@ def _suite(run: RunView, separator: str = " ") -> str:
 def warnings(run: RunView, provenance: Provenance | None = None) -> Iterator[Notice]:
     """What changes the meaning of every figure, and so comes before them."""
     if context := run.get("context"):
+        if unchecked := context.get("unchecked"):
+            yield _warning("unchecked", "Read from an incomplete bundle.", " ".join(unchecked))
         yield from _later_warnings(context)
     if grades := run["plan"].get("grades"):
         whose = "its trials are the responses of run ", run_link(grades["run"]), "."

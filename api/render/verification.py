@@ -1,15 +1,16 @@
-"""The document of a verification: what was confirmed, each run, and the verdict."""
+"""The document of a verification: a summary, what was confirmed, each run, and the verdict."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from evidence_ledger.audit.verdict import AnchorVerdict, Replayed, RunVerdict, Verdict
+from evidence_ledger.protocols.contract import Keys
 from evidence_ledger.records.views import Context
 
 from . import run_warnings
 from .blocks import Block, Items, Notice, Section, Text
 from .protocols import view
 from .spans import plain
-from .wording import clipped, counted, number, some
+from .wording import clipped, counted, number, result, some
 
 _REPORTS = {
     Replayed.CONFIRMED: "Report recomputed, byte for byte",
@@ -20,7 +21,16 @@ _REPORTS = {
 }
 
 
+def of_bundle(path: object, unchecked: Sequence[str]) -> list[str]:
+    """What to say first of a bundle that is read, given what could not be checked in it."""
+    if not unchecked:
+        return [f"The bundle {path} is verified: everything was checked."]
+    lead = f"The bundle {path} is incomplete: nothing wrong was found, but not all was checked."
+    return [lead, *unchecked]
+
+
 def of(verdict: Verdict) -> Iterator[Block]:
+    yield _summary(verdict)
     yield from (Text(f"Confirmed {line}.") for line in verdict.confirmed)
     yield from (Text(_extended(each, verdict)) for each in verdict.checkpoints if each.extended)
     if receipts := verdict.receipts:
@@ -31,8 +41,55 @@ def of(verdict: Verdict) -> Iterator[Block]:
         yield Text("The runs below are as far as replay went. Rely on none of them.")
     for run in verdict.runs:
         kind = f"{run.state}, {run.protocol}" + ", retrospective" * run.retrospective
-        yield Section(f"Run {run.run} ({kind})", [Items([*_about(run, verdict)])])
+        yield Section(f"Run {run.run} ({kind})", [Items([_named(run), *_about(run, verdict)])])
     yield Section("", [*_result(verdict)])
+
+
+def _summary(verdict: Verdict) -> Section:
+    """The result, and a line for each run that is not withheld, or else the first failure."""
+    title = f"Summary: {verdict.result}"
+    if verdict.failures:
+        return Section(title, [Items([verdict.failures[0].message])])
+    runs = counted(len(verdict.runs) + verdict.runs_left_out, "run")
+    if verdict.runs_left_out:
+        runs = f"{len(verdict.runs):,} of {runs}"
+    lines = [_in_brief(run) for run in verdict.runs if run.candidate is not None]
+    if withheld := [run.run for run in verdict.runs if run.candidate is None]:
+        lines.append(f"Withheld: {some(withheld)}")
+    lines += [line for line in verdict.unchecked if line not in verdict.absent] + verdict.absent
+    return Section(f"{title} ({runs}, {counted(verdict.events, 'event')})", [Items(lines)])
+
+
+def _in_brief(run: RunVerdict) -> str:
+    """A run in one line, which names what qualifies its figure."""
+    context: Keys = run.context or {}
+    counts: Keys = run.status_counts or {}
+    marks = {
+        "retracted": context.get("retraction"),
+        "abandoned": context.get("abandonment"),
+        "retrospective": run.retrospective,
+        **{f"{counts[k]:,} {k}": counts[k] for k in ("invalid", "missing") if run.headline},
+        "not checked in full": run.unchecked and run.headline,
+        counted(len(context.get("warnings", ())), "warning"): context.get("warnings"),
+    }
+    said = ", ".join(mark for mark, applies in marks.items() if applies)
+    subject = f"{clipped(run.candidate)} on {clipped(run.suite['name']) if run.suite else '?'}"
+    return f"{run.run} ({subject}): {_figure(run)}" + f"; {said}" * bool(said)
+
+
+def _figure(run: RunVerdict) -> str:
+    if run.headline is None:
+        return "no report yet" if run.report is Replayed.NONE else "report NOT recomputed"
+    if words := view(run.protocol).headline(run.headline, run.planned_trials):
+        return words
+    return result(run.headline) if "metric" in run.headline else "report recomputed"
+
+
+def _named(run: RunVerdict) -> str:
+    candidate, suite = run.candidate or "(withheld)", "(withheld)"
+    if run.suite:
+        suite = f"{clipped(run.suite['name'], 256)} version {clipped(run.suite['version'], 24)}"
+    return f"Candidate {candidate}, on suite {suite}."
 
 
 def _result(verdict: Verdict) -> Iterator[Block]:
@@ -45,7 +102,10 @@ def _result(verdict: Verdict) -> Iterator[Block]:
     for failure in verdict.failures:
         where = "" if failure.seq is None else f" at event {failure.seq}"
         yield Notice(failure.code, f"FAILED{where}: {failure.message}", "grave")
-    if verdict.result == "verified":
+    if verdict.result == "verified" and (verdict.runs_left_out or verdict.absent):
+        names = some([run.run for run in verdict.runs])
+        yield Notice("verified", f"VERIFIED: the log, and everything of {names}.", "good")
+    elif verdict.result == "verified":
         yield Notice("verified", "VERIFIED: everything was checked.", "good")
     elif verdict.result == "incomplete":
         yield Notice("incomplete", "INCOMPLETE: nothing wrong was found, but not all was checked.")

@@ -63,7 +63,9 @@ def runs(visit: Visit) -> Response:
     return visit.page(
         "runs.html",
         runs=shown,
-        comparable=[e["run"] for e in shown if "headline" in e and view(e["protocol"]).comparable],
+        comparable=[
+            e["run"] for e in shown if e.get("headline") and view(e["protocol"]).comparable
+        ],
         gradings=gradings,
         view=view,
         result=result,

@@ -3,7 +3,7 @@
 import hmac
 import re
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from hashlib import sha256
 from socket import socket
@@ -79,7 +79,11 @@ PAGES = (
 class Site:
     """The web pages, which it adds to `app`."""
 
-    def __init__(self, app: App, ledger: Ledger, sessions: Sessions | None = None) -> None:
+    def __init__(
+        self, app: App, ledger: Ledger, sessions: Sessions | None = None, banner: Sequence[str] = ()
+    ) -> None:
+        """`banner` is what every page says first, as of a bundle that is served."""
+        self._banner = " ".join(banner)
         self._app = app
         self._sessions = sessions or Sessions()
         self._onlooker = Holder(ledger, _LINK)
@@ -125,7 +129,7 @@ class Site:
         else:
             raise Forbidden("wrong_role", "The sign-in link only reads. This needs a token.")
         form = _form(session.csrf, FORM_BYTES) if method == "POST" else MultiDict()
-        return Visit(ledger, ledger.grant.role, session.csrf, request.args, form)
+        return Visit(ledger, ledger.grant.role, session.csrf, request.args, form, self._banner)
 
     def _session(self, asked: Request) -> Session:
         session = self._sessions.find(asked.cookies.get(_cookie("session", asked), ""))
@@ -205,10 +209,11 @@ def run_server(
     ready: Callable[[str, Site], None],
     rate: int = server_limits.REQUESTS_PER_SECOND,
     idle_seconds: int = server_limits.IDLE_SECONDS,
+    banner: Sequence[str] = (),
 ) -> None:
     """Serve the API and the pages until a signal comes. `ready` gets the URL once it answers."""
     app = App(ledger, rate)
-    site = Site(app, ledger)
+    site = Site(app, ledger, banner=banner)
     gateway = Gateway(app, app.admit, idle_seconds, app.express)
     server.serve(gateway, listener, idle_seconds, lambda url: ready(url, site))
 

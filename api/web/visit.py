@@ -38,6 +38,7 @@ class Visit:
     csrf: str
     query: MultiDict[str, str]
     form: MultiDict[str, str]
+    banner: str = ""
 
     def may(self, action: str) -> bool:
         return Action(action) in ACTIONS[self.role]

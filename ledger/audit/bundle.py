@@ -88,7 +88,7 @@ def _unpacking(what: str) -> Iterator[None]:
 
 
 class Bundle:
-    """A bundle being read, once, from its first event to its last."""
+    """A bundle being read, from its first event to its last."""
 
     is_live = False
 
@@ -128,6 +128,12 @@ class Bundle:
                 if not line.endswith(b"\n"):
                     raise _refused(f"a line of {MEMBERS[1]} is cut off, or longer than 1 MiB")
                 yield line[:-1]
+
+    def rewind(self) -> None:
+        """Go back to the first blob, to read the same file again."""
+        with _unpacking(MEMBERS[2]):
+            self._blobs = self._open(MEMBERS[2])
+        self._ahead, self._passed = None, 0
 
     def reaching_back(self) -> Iterator[bytes]:
         """The events that may be redactions or derived plans, read ahead of the others."""

@@ -146,12 +146,13 @@ class Replay:
             )
         verdict.runs = [self._of_run(run, verdict) for run in self.state.runs.values()]
         if withheld := self._withheld.total():
-            verdict.unchecked.append(
+            verdict.absent.append(
                 f"The bundle withholds {counted(withheld, 'blob')}. "
                 "A run on a withheld suite may be a sibling that is not shown."
             )
         if redacted := self._redacted.total():
-            verdict.unchecked.append(f"Redaction erased {counted(redacted, 'blob')}.")
+            verdict.absent.append(f"Redaction erased {counted(redacted, 'blob')}.")
+        verdict.unchecked += verdict.absent
         if self._kept:
             verdict.notes.append(f"This copy still holds {counted(self._kept, 'redacted blob')}.")
 
@@ -231,6 +232,9 @@ class Replay:
         plans.check_trials(self.state, run, protocol, event, blobs)
         if plan.derived_from is not None:
             self._derivations.frozen(run, self._all_suites_known)
+            if not self._all_suites_known:
+                why = "With a suite withheld, its own may not be a correction of its source's."
+                self._verdict(run).unchecked.append(why)
         self._evidence.frozen(run)
 
     def _concluded(self, run: Run, event: Event, blobs: Blobs) -> None:
@@ -254,6 +258,12 @@ class Replay:
         plan, verdict = run.plan, self._verdict(run)
         unjudged = len(self._projector.unjudged.get(run.name, ()))
         verdict.candidate = plan.term("candidate")
+        suite = suite_of(self.state, plan.suite)
+        if known := suite.definition:
+            verdict.suite = {"id": suite.id, "name": known.name, "version": known.version}
+        graded = gradings.source(suite)
+        graders = [each.name for each in gradings.of(self.state, run).values()]
+        verdict.rests_on = [*filter(None, (plan.derived_from, graded and graded["run"])), *graders]
         verdict.retrospective = plan.retrospective
         verdict.state = run.state.value
         verdict.planned_trials = run.planned

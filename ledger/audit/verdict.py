@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 
 from ..records.errors import IntegrityError
-from ..records.reports import Counts
+from ..records.reports import Counts, ReportedSuite
 from ..records.strict_json import JsonObject
 from ..records.views import Context
 
@@ -54,6 +54,10 @@ class RunVerdict:
     run: str
     protocol: str
     candidate: str | None = None
+    suite: ReportedSuite | None = None
+    """None, as `candidate` is, where it is withheld."""
+    rests_on: list[str] = field(default_factory=list)
+    """The runs that its figures come from: its graders, or the run that it grades or rescores."""
     retrospective: bool = False
     state: str = "open"
     planned_trials: int = 0
@@ -116,9 +120,13 @@ class Verdict:
     failures: list[Failure] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)
     """What could not be checked. Anything here makes the result `incomplete`."""
+    absent: list[str] = field(default_factory=list)
+    """The lines, among `unchecked` or `notes`, that count the blobs withheld or redacted."""
     notes: list[str] = field(default_factory=list)
     """What is worth knowing, and changes no result."""
     runs: list[RunVerdict] = field(default_factory=list)
+    runs_left_out: int = 0
+    """How many other runs were replayed, where `runs` holds only those that were asked for."""
     checkpoints: list[AnchorVerdict] = field(default_factory=list)
     receipts: ReceiptsVerdict | None = None
 

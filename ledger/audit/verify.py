@@ -1,8 +1,9 @@
 """Verifying a bundle or a ledger folder."""
 
 import typing
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from ..chain import events, merkle
 from ..chain.blobs import Blobs
 from ..chain.checkpoints import Checkpoint
 from ..chain.notes import VerifierKey
-from ..records.errors import IntegrityError, LedgerError, Unavailable, quoted
+from ..records.errors import IntegrityError, LedgerError, NotFound, Unavailable, quoted
 from ..records.events import FORMAT_VERSION, Event, EventType
 from ..records.strict_json import Json, JsonObject
 from ..runs.state import ReplayState
@@ -109,6 +110,34 @@ def verify(
         _conclude(verdict, signed, refused, broken, replay.blobs)
         replay.summarise(verdict)
     return verdict
+
+
+def narrowed(verdict: Verdict, names: Collection[str]) -> Verdict:
+    """The verdict on some runs, and those that they rest on.
+
+    A failure anywhere still counts. Blobs that only other runs lack become a note.
+    """
+    by_name = {each.run: each for each in verdict.runs}
+    for name in (name for name in names if name not in by_name):
+        if verdict.failures or not (verdict.all_known and verdict.events):
+            return verdict  # Replay may not have come as far as that run.
+        there = ", ".join(list(by_name)[:20]) + ", …" * (len(by_name) > 20)
+        why = f"There is no run {quoted(name)}. The runs are: {there or 'none'}."
+        raise NotFound("unknown_run", why)
+    wanted, waiting = set(), list(names)
+    while waiting:
+        if (name := waiting.pop()) in by_name and name not in wanted:
+            wanted.add(name)
+            waiting += by_name[name].rests_on
+    runs = [each for each in verdict.runs if each.run in wanted]
+    excused = [] if any(each.unchecked for each in runs) else verdict.absent
+    return replace(
+        verdict,
+        runs=runs,
+        runs_left_out=len(by_name) - len(runs),
+        unchecked=[line for line in verdict.unchecked if line not in excused],
+        notes=[*verdict.notes, *excused],
+    )
 
 
 def _signer(source: Source, key: VerifierKey | None, verdict: Verdict) -> VerifierKey | None:

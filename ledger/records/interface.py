@@ -223,7 +223,10 @@ class Connection(Protocol):
         """Run `a` minus run `b`. With `shared_cases`, those that only one has are left out."""
 
     def gate(self, run: str, limits: JsonObject | None = None) -> shown.GateResult:
-        """Whether the report keeps these limits, and those that its plan froze."""
+        """Whether the report keeps these limits, and those that its plan froze.
+
+        `max_drop` limits how much worse the run may be than the run `baseline`, paired by case.
+        """
 
     def responses(
         self, run: str, *, after: str | None = None, limit: int = limits.PAGE_DEFAULT
@@ -250,9 +253,14 @@ class Connection(Protocol):
         """A blob as it is hashed: 32 bytes of salt, then the content."""
 
     def export(
-        self, file: BinaryIO, *, run: str | None = None, blobs: bool = True, start: int = 0
+        self,
+        file: BinaryIO,
+        *,
+        run: str | Sequence[str] | None = None,
+        blobs: bool = True,
+        start: int = 0,
     ) -> None:
-        """Write a bundle: every event, with all blobs, those of one `run`, or none.
+        """Write a bundle: every event, with all blobs, those of a `run` or of several, or none.
 
         With `start` it leaves earlier events out, and is of use only to a mirror.
         """

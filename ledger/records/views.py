@@ -5,7 +5,7 @@ The OpenAPI document is generated from these types. Later versions may add keys.
 
 from typing import Literal, NotRequired, TypedDict
 
-from .reports import Counts, GateCheck, ProblemView, Report, TrialRecord
+from .reports import Comparison, Counts, GateCheck, ProblemView, Report, TrialRecord
 from .runs import GateLimits
 from .strict_json import Json, JsonObject
 from .suites import Grades
@@ -140,6 +140,8 @@ class Context(TypedDict):
     runs_in_ledger: int
     state: str
     siblings: list[Sibling]
+    unchecked: NotRequired[list[str]]
+    """What could not be verified, in words, where the run is read from an incomplete bundle."""
     later_rejections: int
     """Submissions that were refused after the run's collection ended."""
     annotations: list[Annotation]
@@ -376,6 +378,8 @@ class GateResult(TypedDict):
     status_counts: Counts
     siblings: int
     """How many other runs share a case input."""
+    comparison: NotRequired[Comparison]
+    """The run minus its baseline, if the limits name one."""
     production_authorization: Literal["not_assessed"]
 
 

@@ -39,6 +39,17 @@ def code(kind: type[Code], name: str, value: str) -> Code:
         ) from None
 
 
+def names(name: str, given: str | Sequence[str] | None) -> list[str] | None:
+    """One name or several, as a list. An empty one is refused, since None means all."""
+    if given is None:
+        return None
+    if isinstance(given, str):
+        return [given]
+    if not given:
+        raise InvalidInput("invalid_field", f"{name}: give at least one name.")
+    return list(given)
+
+
 def within(name: str, value: int, low: int, high: int) -> None:
     if not low <= value <= high:
         raise InvalidInput("invalid_field", f"{name}: must be from {low:,} to {high:,}.")

@@ -162,18 +162,19 @@ def create_token(
     token_id = transaction.random(8).hex()
     secret = "elt_" + transaction.random(32).hex()
     transaction.record(permissions.grant(transaction.state, token_id, role, run, expires))
-    transaction.log.add_secret(_digest(secret), token_id)
+    transaction.log.add_secret(digest(secret), token_id)
     return {**showing.of_grant(Grant(token_id, role, run, expires)), "token": secret}
 
 
 def grant_of(snapshot: Snapshot, secret: str, action: Action, run: str | None, now: str) -> Grant:
     """The secret's grant. It raises unless that allows `action`."""
-    token_id = snapshot.log.token_of(_digest(secret))
+    token_id = snapshot.log.token_of(digest(secret))
     grant = permissions.allow(snapshot.state, token_id or "", action, run, now)
     if grant is None:
         raise damaged("a secret is stored for the local operator, who has no token")
     return grant
 
 
-def _digest(secret: str) -> bytes:
+def digest(secret: str) -> bytes:
+    """What is stored of a token's secret."""
     return sha256(secret.encode(errors="replace")).digest()

@@ -1,6 +1,6 @@
-"""Work on the log as a whole: holding it to a checkpoint, rebuilding from it and exporting it."""
+"""Work on the log as a whole: checking, rebuilding, exporting and extending it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import BinaryIO
 
@@ -14,7 +14,7 @@ from ..records.views import Rebuilt
 from ..runs import gradings
 from ..runs.projections import Projector
 from ..runs.state import State
-from ..store.contract import Entry, Log, damaged, newer
+from ..store.contract import Entry, Log, Session, damaged, newer
 from ..store.disk import successor_advice
 from .transaction import Snapshot, Storage
 
@@ -84,6 +84,31 @@ def project(log: Log, state: State) -> None:
         projector.apply(event, log)
 
 
+def append(session: Session, new: bundle.Bundle) -> list[Event]:
+    """Add a verified bundle to the log. A blob that arrives with its redaction is not stored.
+
+    Returns the new redactions of blobs that the log already held, and keeps.
+    """
+    log, projector = session.log, Projector(session.state)
+    tree, expected = frontier(log), log.count_blobs()
+    erased = {each for raw in new.reaching_back() for each in erased_by(events.decode(raw))}
+    held = []
+    for raw in new.events():
+        event = events.decode(raw)
+        found = new.blobs_of(event)
+        ids = [each for each in bundle.blob_order(event) if each in found and each not in erased]
+        blobs = {each: found[each] for each in ids}
+        subtrees = b"".join(tree.append(bytes.fromhex(event.hash)))
+        log.append(Entry(event.seq, event.type, event.run, subtrees, raw), blobs)
+        projector.apply(event, blobs)
+        expected += len(ids)
+        if any(each in log for each in erased_by(event)):
+            held.append(event)
+    if log.count_blobs() != expected:
+        raise IntegrityError("wrong_blob", "A blob is named twice.")
+    return held
+
+
 def rebuild(storage: Storage) -> Rebuilt:
     """Make the projections again, all or nothing. It signs nothing, so it needs no signing key."""
     store = storage.store
@@ -95,14 +120,19 @@ def rebuild(storage: Storage) -> Rebuilt:
 
 
 def export(
-    snapshot: Snapshot, note: str, file: BinaryIO, run: str | None, with_blobs: bool, start: int
+    snapshot: Snapshot,
+    note: str,
+    file: BinaryIO,
+    runs: Sequence[str] | None,
+    with_blobs: bool,
+    start: int,
 ) -> None:
     """Write the events from `start` that `note` signed as a bundle.
 
-    It has all blobs, or those of one run and the runs that grade it.
+    It has all blobs, or those of some runs and of the runs that grade them.
     """
     log, size = snapshot.log, Checkpoint.unverified(note).size
-    chosen = [] if run is None else [snapshot.run(run)]
+    chosen = list(map(snapshot.run, runs or ()))
     chosen += [each for one in chosen for each in gradings.of(snapshot.state, one).values()]
     owners = {name for each in chosen for name in (each.name, each.plan.suite)}
     if log.size() < size:
@@ -113,7 +143,7 @@ def export(
 
     def blobs() -> Iterator[bytes]:
         for event in map(Entry.event, entries() if with_blobs else ()):
-            if run is None or (event.run or event.hash) in owners:
+            if runs is None or (event.run or event.hash) in owners:
                 yield from filter(None, map(log.get, bundle.blob_order(event)))
 
     bundle.write(file, note, lambda: (entry.body for entry in entries()), blobs)

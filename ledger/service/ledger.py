@@ -23,6 +23,7 @@ from ..store.contract import WAIT_SECONDS
 from ..store.disk import StorageErrors
 from . import (
     arguments,
+    baselines,
     commands,
     comparing,
     freezing,
@@ -33,7 +34,7 @@ from . import (
     showing,
     submissions,
 )
-from .transaction import Environment, Transaction
+from .transaction import Environment, Storage, Transaction
 from .writer import Job, Signed, Writer
 
 T = TypeVar("T")
@@ -50,10 +51,11 @@ class Ledger(Connection):
         wait: float = WAIT_SECONDS,
         _environment: Environment | None = None,
         _repairing: bool = False,
+        _storage: Storage | None = None,
     ) -> None:
         """`wait` is how many seconds to wait for another writer."""
         self._environment = _environment or Environment()
-        self._storage = opening.open_storage(Path(path), wait, _repairing)
+        self._storage = _storage or opening.open_storage(Path(path), wait, _repairing)
         self._store, self._read = self._storage.store, self._storage.read
         self._grant: Grant | None = None
         self._writer = Writer(self._storage, self._environment)
@@ -71,6 +73,21 @@ class Ledger(Connection):
         predecessor = None if succeeds is None else Path(succeeds)
         opening.create(Path(path), origin, predecessor, _environment or Environment())
         return cls(path, _environment=_environment)
+
+    @classmethod
+    def from_bundle(cls, path: str | PathLike[str], *, key: str, token: str | None = None) -> Self:
+        """Verify a bundle by the ledger's vkey, and open it to be read. One that fails raises.
+
+        A bundle holds no token's secret, so a server of it accepts `token`, as an auditor's.
+        """
+        from .bundle_reading import open_bundle
+
+        return cls(path, _storage=open_bundle(Path(path), key, token))
+
+    @property
+    def unchecked(self) -> list[str]:
+        """What could not be verified of the bundle that this reads, in words."""
+        return self._storage.unchecked(None)
 
     def disconnect(self) -> None:
         self._writer.close()
@@ -297,11 +314,14 @@ class Ledger(Connection):
             view = showing.of_run(snapshot, found, self._may(Action.READ))
             if self._may(Action.READ):
                 view["context"] = reporting.context_of(snapshot, found)
+                self._note_unchecked(run, view["context"])
             return view
 
     def report(self, run: str, *, trials: bool = True) -> shown.ReportView:
         with self._read() as snapshot:
-            return reporting.report(snapshot, snapshot.run(run), trials)
+            view = reporting.report(snapshot, snapshot.run(run), trials)
+        self._note_unchecked(run, view["context"])
+        return view
 
     def findings(
         self,
@@ -344,7 +364,7 @@ class Ledger(Connection):
 
     def gate(self, run: str, limits: JsonObject | None = None) -> shown.GateResult:
         with self._read() as snapshot:
-            return reporting.gate(snapshot, snapshot.run(run), limits)
+            return baselines.gate(snapshot, snapshot.run(run), limits)
 
     def responses(
         self, run: str, *, after: str | None = None, limit: int = limits.PAGE_DEFAULT
@@ -378,11 +398,16 @@ class Ledger(Connection):
             return showing.blob(snapshot.log, blob_id)
 
     def export(
-        self, file: BinaryIO, *, run: str | None = None, blobs: bool = True, start: int = 0
+        self,
+        file: BinaryIO,
+        *,
+        run: str | Sequence[str] | None = None,
+        blobs: bool = True,
+        start: int = 0,
     ) -> None:
         note = self.checkpoint()
         with self._read() as snapshot:
-            history.export(snapshot, note, file, run, blobs, start)
+            history.export(snapshot, note, file, arguments.names("run", run), blobs, start)
 
     def rebuild(self) -> shown.Rebuilt:
         return history.rebuild(self._storage)
@@ -411,6 +436,10 @@ class Ledger(Connection):
 
     def _may(self, action: Action) -> bool:
         return self._grant is None or action in ACTIONS[self._grant.role]
+
+    def _note_unchecked(self, run: str, around: shown.Context) -> None:
+        if lines := self._storage.unchecked(run):
+            around["unchecked"] = lines
 
     def _now(self) -> str:
         return timestamp(self._environment.now())

@@ -8,16 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypedDict
 
-from ..audit.bundle import Bundle, blob_order
+from ..audit.bundle import Bundle
 from ..audit.verdict import Failure
-from ..chain import events
 from ..chain.notes import NOTE_BYTES, VerifierKey
 from ..records.errors import IntegrityError, InvalidInput
-from ..runs.projections import Projector
 from ..store import disk
-from ..store.contract import Entry, Session, Store
+from ..store.contract import Session, Store
 from ..store.sqlite.database import CHECKPOINT, DATABASE, LOCK, SqliteStore
-from .history import erased_by, frontier
+from . import history
 from .offers import PROOFS, Export, Offer, SignedTree
 from .opening import KEY, open_storage, read_checkpoint
 
@@ -92,7 +90,7 @@ def _update(
             return start, start, []
         try:
             with store.write() as writing, Bundle(file, start) as new:
-                return start, signed.size, list(_append(writing, new))
+                return start, signed.size, _append(writing, new)
         except IntegrityError as error:
             raise offer.refusal(Failure(None, "unstorable", error.message)) from None
 
@@ -105,25 +103,11 @@ def _kept_checkpoints(where: Path, key: VerifierKey) -> Iterator[SignedTree]:
             yield SignedTree.of(file.read(NOTE_BYTES).decode(errors="replace"), key)
 
 
-def _append(session: Session, new: Bundle) -> Iterator[HeldRedaction]:
-    """Add a verified bundle to the log. A blob that arrives with its redaction is not stored."""
-    log, projector = session.log, Projector(session.state)
-    tree, expected = frontier(log), log.count_blobs()
-    erased = {each for raw in new.reaching_back() for each in erased_by(events.decode(raw))}
-    for raw in new.events():
-        event = events.decode(raw)
-        found = new.blobs_of(event)
-        ids = [each for each in blob_order(event) if each in found and each not in erased]
-        blobs = {each: found[each] for each in ids}
-        subtrees = b"".join(tree.append(bytes.fromhex(event.hash)))
-        log.append(Entry(event.seq, event.type, event.run, subtrees, raw), blobs)
-        projector.apply(event, blobs)
-        expected += len(ids)
-        if any(each in log for each in erased_by(event)):
-            target, role = event.data["event"], event.data["role"]
-            yield HeldRedaction(seq=event.seq, run=event.run, event=target, role=role)
-    if log.count_blobs() != expected:
-        raise IntegrityError("wrong_blob", "A blob is named twice.")
+def _append(session: Session, new: Bundle) -> list[HeldRedaction]:
+    return [
+        HeldRedaction(seq=each.seq, run=each.run, event=each.data["event"], role=each.data["role"])
+        for each in history.append(session, new)
+    ]
 
 
 @contextmanager

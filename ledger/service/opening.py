@@ -28,9 +28,7 @@ def open_storage(
     """
     store = SqliteStore(folder, wait)
     if not store.exists():
-        raise NotFound(
-            "no_ledger", f"There is no ledger in {folder}. Make one: evidence-ledger init {folder}"
-        )
+        raise _no_ledger(folder, f" Make one: evidence-ledger init {folder}")
     with ExitStack() as on_failure:
         on_failure.callback(store.close)
         if store.is_behind() and not log_only:
@@ -52,8 +50,18 @@ def open_untouched(folder: Path) -> tuple[Store, KeyFile]:
     """A ledger as it is: neither migrated nor checked, so that an auditor can examine it."""
     store = SqliteStore(folder)
     if not store.exists():
-        raise NotFound("no_ledger", f"There is no ledger in {folder}.")
+        raise _no_ledger(folder)
     return store, KeyFile(folder / KEY)
+
+
+def _no_ledger(folder: Path, advice: str = "") -> NotFound:
+    if folder.is_file() and folder.name not in LEDGER_FILES:
+        return NotFound(
+            "no_ledger",
+            f"{folder} is a file, so it is no ledger. If it is a bundle, report and serve "
+            f"read it with --bundle {folder} --key VKEY, and verify takes it as its argument.",
+        )
+    return NotFound("no_ledger", f"There is no ledger in {folder}.{advice}")
 
 
 def read_checkpoint(folder: Path) -> str:

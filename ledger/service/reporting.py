@@ -1,7 +1,7 @@
 """Reading what a run came to: its report, findings and trials, and whether it meets a gate."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import cast
 
 import orjson
@@ -197,10 +197,15 @@ def _response(snapshot: Snapshot, run: Run, response: Response, note: str) -> sh
     }
 
 
-def gate(snapshot: Snapshot, run: Run, given: Keys | None) -> shown.GateResult:
-    """Hold a report to some limits. A frozen gate applies too, so no looser one can replace it."""
+def gate(
+    snapshot: Snapshot, run: Run, given: Keys | None, more: Sequence[GateCheck] = ()
+) -> shown.GateResult:
+    """Hold a report to some limits, and to `more` checks that are already made.
+
+    A frozen gate applies too, so no looser one can replace it.
+    """
     frozen, protocol = run.plan.term("gate"), _protocol(run)
-    if not (given or frozen):
+    if not (given or frozen or more):
         raise InvalidInput(
             "no_gate", f'Run "{run.name}" froze no gate. Give a limit, such as --min-agreement 0.9.'
         )
@@ -213,6 +218,7 @@ def gate(snapshot: Snapshot, run: Run, given: Keys | None) -> shown.GateResult:
         for source in (frozen, given)
         for check in rules.gate_checks(source or {}, stored)
     ]
+    checks += more
     graders = gradings.of(snapshot.state, run)
     limited = [graders[each["metric"]] for each in checks if each.get("metric") in graders]
     withdrawn = any(each.retracted or each.state is RunState.ABANDONED for each in (run, *limited))

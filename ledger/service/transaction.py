@@ -86,6 +86,10 @@ class Storage:
         with self.store.read() as session:
             yield Snapshot(session, self.memory)
 
+    def unchecked(self, run: str | None) -> list[str]:
+        """What was not verified, of the whole and of one run. Only a bundle has any."""
+        return []
+
     def last_signed(self) -> str:
         """The stored checkpoint, for whoever cannot sign a new one."""
         note = self.store.checkpoint()

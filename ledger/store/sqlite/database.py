@@ -48,7 +48,7 @@ class SqliteStore:
         self._path = folder / DATABASE
         self._lock = str(folder / LOCK)
         self._wait = wait
-        self._errors = _DriverErrors(wait)
+        self._errors = DriverErrors(wait)
         self._idle: list[sqlite3.Connection] = []
         self._writer: sqlite3.Connection | None = None
         self._migrated: _MigratedCopy | None = None
@@ -288,7 +288,9 @@ def _acquire(descriptor: int, wait: float) -> None:
         pause = min(2 * pause, _LONGEST_PAUSE)
 
 
-class _DriverErrors(StorageErrors):
+class DriverErrors(StorageErrors):
+    """Within this block, an error of SQLite's is a `LedgerError` too."""
+
     def __init__(self, wait: float) -> None:
         self._wait = wait
 

@@ -64,7 +64,7 @@ class SqliteSession:
         return [] if found == ["ok"] else found
 
     def differences(self, project: Callable[[State], object]) -> list[str]:
-        with closing(_empty_database()) as scratch:
+        with closing(empty_database()) as scratch:
             project(state := SqliteState(scratch))
             state.flush()
             # A table that a pending migration will add is compared only if it is there.
@@ -143,9 +143,9 @@ def _triggers(objects: Iterable[tuple[str, str, str]]) -> dict[str, str]:
     return {name: sql for name, kind, sql in objects if kind == "trigger"}
 
 
-def _empty_database(applied: int | None = None) -> sqlite3.Connection:
+def empty_database(applied: int | None = None) -> sqlite3.Connection:
     """A temporary database with the first migrations, or all. It is gone once closed."""
-    connection = sqlite3.connect("")
+    connection = sqlite3.connect("", check_same_thread=False)
     connection.execute("PRAGMA cache_size = -65536")
     for _, script in migrations.scripts()[:applied]:
         connection.executescript(script)
@@ -154,5 +154,5 @@ def _empty_database(applied: int | None = None) -> sqlite3.Connection:
 
 @cache
 def _expected(applied: int | None = None) -> list[tuple[str, str, str]]:
-    with closing(_empty_database(applied)) as connection:
+    with closing(empty_database(applied)) as connection:
         return connection.execute(_OBJECTS).fetchall()
