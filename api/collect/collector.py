@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain, count, zip_longest
 from pathlib import Path
-from queue import Empty, SimpleQueue
+from queue import Empty, Queue
 from typing import Self
 
 from evidence_ledger.records.errors import LedgerError, Refused, Unavailable
@@ -47,7 +47,7 @@ class _Call:
     trouble: str | None = None
     """What went wrong on this side. It is shown, but not recorded: it might quote a secret."""
 
-    def make(self, answer: Callable[[], Submission], ended: "SimpleQueue[_Call]") -> None:
+    def make(self, answer: Callable[[], Submission], ended: "Queue[_Call]") -> None:
         try:
             submission = answer()._replace(trial=self.trial["trial"], attempt=self.attempt)
         except Failure as failure:
@@ -85,7 +85,8 @@ class Collector:
         self._unclosed = {id(job.health): job.answerer for job in jobs}
         self._calls: set[_Call] = set()
         self._threads: list[threading.Thread] = []
-        self._ended: SimpleQueue[_Call] = SimpleQueue()
+        # Not a SimpleQueue, whose `get` forgets its time-out if a signal comes just as that ends.
+        self._ended: Queue[_Call] = Queue()
         self._next_again: deque[_Task] = deque()
         self._started = 0
         self._next_start = 0.0
