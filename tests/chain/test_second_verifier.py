@@ -95,4 +95,4 @@ def test_the_pages_own_examples_hold():
     event, stated = re.search(r"```json\n(.*)\n```\n\nhas the hash `(\w+)`", page).groups()
     assert sha256(b"\x00" + event.encode()).hexdigest() == stated
     note = re.search(r"(?s)```text\n(.*?)```", page)[1]
-    assert verifier.signed(note, re.search(r"that checkpoint is `(\S+)`", page)[1])[0] == 5
+    assert verifier.signed(note, re.search(r"that checkpoint is\s`(\S+)`", page)[1])[0] == 5

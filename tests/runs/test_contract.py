@@ -128,7 +128,7 @@ def test_the_published_report_schema_takes_in_a_new_protocol(ledger):
 
 
 class LaterScorecard(scorecard.Scorecard):
-    """Version 2 of the shared keys: more in a report and a record, and a limit of its own."""
+    """A later version of the shared keys: more in a report and a record, and a limit of its own."""
 
     def totals(self):
         return super().totals() | {"tokens": 7}
@@ -149,7 +149,7 @@ class LaterScorecard(scorecard.Scorecard):
 
 
 class LaterDecision(type(DECISION)):
-    version, shared_keys = 2, 99
+    version, shared_keys = 99, 99
 
 
 def test_a_later_scorer_has_other_shared_keys_and_old_runs_keep_their_bytes(
@@ -164,13 +164,13 @@ def test_a_later_scorer_has_other_shared_keys_and_old_runs_keep_their_bytes(
 
     module = SimpleNamespace(PROTOCOL=LaterDecision(), __spec__=None)
     monkeypatch.setitem(sys.modules, "later_decision", module)
-    monkeypatch.setitem(registry.MODULES, ("decision", 2), "later_decision")
+    monkeypatch.setitem(registry.MODULES, ("decision", 99), "later_decision")
     monkeypatch.setitem(scorecard.VERSIONS, 99, LaterScorecard)
     plan(ledger, "after", cases, gate={"max_tokens": 5})
     old, new = finish(ledger, "planned-before"), finish(ledger, "after")
 
     assert (old["scorer"], "tokens" in old, "latency" in old["trials"][0]) == (1, False, False)
-    assert (new["scorer"], new["tokens"], new["trials"][0]["latency"]) == (2, 7, 3)
+    assert (new["scorer"], new["tokens"], new["trials"][0]["latency"]) == (99, 7, 3)
     assert (new["gate"]["met"], ledger.gate("after")["met"]) == (False, False)
     with (tmp_path / "bundle.zip").open("w+b") as file:
         ledger.export(file)
