@@ -209,12 +209,13 @@ class CheckedState:
         if run.report_seq is not None:
             return
         key = "counts", run.plan.hash
-        known, before = self._memory.records.get(key, (-1, Tally(0, 0, 0)))
-        latest = self._latest(run.name)
-        # Another thread may have had a later view than this one.
-        sign = 1 if known <= latest else -1
-        between = self._log.tally(run.name, *sorted((known, latest)))
-        counted = Tally(*(had + sign * more for had, more in zip(before, between, strict=True)))
+        latest, nothing = self._latest(run.name), (-1, Tally(0, 0, 0))
+        known, before = self._memory.records.get(key, nothing)
+        if known > latest:
+            # Another thread had a later view, whose events this one cannot see.
+            known, before = nothing
+        since = self._log.tally(run.name, known, latest)
+        counted = Tally(*(had + more for had, more in zip(before, since, strict=True)))
         if counted != (run.valid, run.invalid, run.rejections + run.later_rejections) or (
             run.planned != run.plan.trials and run.planned != self._stored.count_trials(run)[0]
         ):

@@ -12,7 +12,7 @@ from evidence_ledger.chain.checkpoints import check_receipt
 from evidence_ledger.chain.notes import VerifierKey
 from evidence_ledger.records.access import Action
 from evidence_ledger.runs import lifecycle
-from evidence_ledger.service import writer
+from evidence_ledger.service import showing, writer
 from evidence_ledger.service.ledger import Holder
 from tests.service.kit import assert_sound, events, plan, refused
 
@@ -118,3 +118,12 @@ def test_those_who_wait_and_those_who_do_not_share_one_queue_and_one_commit(ledg
     receipts = posted.result(120), waited.result(120)
     assert [(each["trial"], each["seq"]) for each in receipts] == [(first, 4), (second, 5)]
     assert receipts[0]["checkpoint"] == receipts[1]["checkpoint"] == ledger.checkpoint()
+
+
+def test_a_reader_that_lags_behind_another_thread_finds_no_damage(ledger):
+    trial = plan(ledger)[0]
+    with ledger._read() as earlier:
+        run = earlier.run("r")
+        ledger.respond("r", trial, b"even")
+        assert ledger.run("r")["status_counts"]["valid"] == 1
+        assert showing.of_run(earlier, run, False)["status_counts"]["valid"] == 0

@@ -90,7 +90,7 @@ def test_a_second_value_that_drops_the_first_is_warned_of(cli, line):
 def test_the_last_value_of_a_flag_counts(cli, kept):
     limits = "--max-invalid", 0, "--max-invalid", 7
     checks = cli("gate", "sums-2", *limits, "--ledger", kept.folder, "--json").json["checks"]
-    assert [each["bound"] for each in checks] == [7]
+    assert [each["bound"] for each in checks if not each["frozen"]] == [7]
 
 
 # Verifying

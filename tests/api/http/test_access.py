@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from evidence_ledger import Ledger
 from evidence_ledger.api.http.app import App
 from evidence_ledger.api.http.routes import ROUTES
+from evidence_ledger.records.interface import Connection
 from evidence_ledger.service.transaction import Environment
 from tests.api.http.sites import response_path, serving
 
@@ -106,8 +106,8 @@ def test_no_route_updates_or_deletes():
 
 
 def test_every_operation_of_a_ledger_has_a_route():
-    public = {name for name in vars(Ledger) if not name.startswith("_")}
-    assert public - {route.name for route in ROUTES} == {"create", "disconnect"}
+    public = {name for name in vars(Connection) if not name.startswith("_")}
+    assert public - {route.name for route in ROUTES} == {"disconnect"}
 
 
 @every_route
