@@ -20,9 +20,11 @@ demo: $(BIN)/pip
 	$(INSTALL) $(LINKED) .
 	$(BIN)/evidence-ledger demo
 
-# The tests of what is pure (the chain, the rules, the protocols), and the golden sets.
+# The tests of what is pure (the chain, the rules, the protocols), and the golden sets. Those that
+# hold it against other implementations or simulations are left to `test`.
 quick: $(INSTALLED)
-	$(PYTEST) $(addprefix tests/,chain golden protocols records runs schemas)
+	$(PYTEST) $(addprefix tests/,chain golden protocols records runs schemas) \
+		--ignore-glob 'tests/chain/test_second_*' -k 'not (squad or holds_the_truth)'
 
 test: check
 	$(PYTEST) --durations 15
