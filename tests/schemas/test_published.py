@@ -98,7 +98,8 @@ def test_no_field_of_an_event_can_hold_free_text_or_a_float(log):
 
 
 def test_the_log_alone_tells_no_word_that_anyone_wrote(log):
-    text = json.dumps(log)
+    # Keys and signatures are random base64, which spells a short word now and then.
+    text = re.sub(r"[A-Za-z0-9+/]{43,}", "", json.dumps(log))
     words = ["Private", "Slow", "nobody", "x.bak", "Looks", "operations", "Personal", "Rehearsed"]
     assert [w for w in [*words, "odd", "m1", "temperature", "parity", "permit"] if w in text] == []
 
