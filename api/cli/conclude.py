@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from evidence_ledger.records.errors import InvalidInput, quoted
-from evidence_ledger.records.interface import Connection
+from evidence_ledger.records.interface import Connection, original
 
 from ..render.wording import accounted
 from .options import Place, ledger_options, option
@@ -186,13 +186,12 @@ def redact(run: str, reason: str, place: Place, **what: Any) -> None:
 
 def _warn_of_copies(ledger: Connection, run: str, inputs: bool, place: Place) -> None:
     """Name the related runs that may still hold what was erased from this one."""
-    own = first = ledger.run(run)
+    own = ledger.run(run)
     for figures in own.get("headline", {}).get("metrics", {}).values():
         if grading := figures.get("grading", {}).get("run"):
             note(f"Warning: run {grading} holds what its grader was shown, which may be the same.")
             advise("To erase that too", place, "redact", grading, "--inputs", "--reason", "TEXT")
-    while source := first["plan"]["derived_from"]:
-        first = ledger.run(source)
+    first = original(ledger, own)
     family = [first, *map(ledger.run, first["context"]["derived_runs"])]
     if inputs:
         if others := [view["run"] for view in family if view["suite"]["id"] != own["suite"]["id"]]:

@@ -10,7 +10,7 @@ from evidence_ledger.protocols.contract import Keys, Measure
 from evidence_ledger.protocols.shared.shares import rounded
 from evidence_ledger.records import limits
 from evidence_ledger.records.errors import InvalidInput, NotFound, Refused, quoted
-from evidence_ledger.records.interface import Connection, every
+from evidence_ledger.records.interface import Connection, every, original
 from evidence_ledger.records.strict_json import Json
 
 from .response_import import blob_content
@@ -75,9 +75,7 @@ class Disagreements(TypedDict):
 
 def kept_grades(ledger: Connection, run: str) -> Grades:
     """The grades that a run was adopted with, or else the run that it was derived from."""
-    plan = ledger.run(run)["plan"]
-    while source := plan["derived_from"]:
-        plan = ledger.run(source)["plan"]
+    plan = original(ledger, ledger.run(run))["plan"]
     blobs = ledger.events(after=plan["seq"] - 1, limit=1)["events"][0]["blobs"]
     try:
         return Grades(**json.loads(blob_content(ledger, blobs[GRADES])))

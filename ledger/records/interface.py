@@ -292,3 +292,10 @@ def every(items: str, fetch: Callable[..., Any], *arguments: Any, **options: Any
         if page["next"] is None:
             return
         options["after"] = page["next"]
+
+
+def original(ledger: Connection, run: shown.RunView) -> shown.RunView:
+    """The run that first had this one's responses: itself, unless it is derived."""
+    while source := run["plan"]["derived_from"]:
+        run = ledger.run(source)
+    return run

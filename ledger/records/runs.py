@@ -210,6 +210,10 @@ class Run(NamedTuple):
         return self.state is _OPEN
 
     @property
+    def is_withdrawn(self) -> bool:
+        return self.retracted or self.state is RunState.ABANDONED
+
+    @property
     def missing(self) -> int:
         return self.planned - self.valid - self.invalid
 

@@ -8,7 +8,7 @@ from functools import partial
 
 from ..protocols import registry
 from ..protocols.shared import pairing
-from ..protocols.shared.shares import UNIT, in_units, rounded, share_bounds
+from ..protocols.shared.shares import UNIT, group_key, in_units, rounded, share_bounds
 from ..records.characters import normalised
 from ..records.events import EventType
 from ..records.runs import RegisteredSuite, Run, RunState
@@ -143,7 +143,7 @@ def _repeated_inputs(
 
     def found() -> list[RepeatedInputs]:
         taken = [each for each in state.repeats(suite) if plan.term("split") in (None, each.split)]
-        leaders = pairing.leaders((_group(each.case, each.group), each.alike) for each in taken)
+        leaders = pairing.leaders((group_key(each.case, each.group), each.alike) for each in taken)
         if not leaders:
             return []
         inputs, cases = {each.case: each.alike for each in taken}, plan.trials // plan.repetitions
@@ -160,11 +160,6 @@ def _repeated_inputs(
 
     moment = run.report_seq, grading and grading.report_seq, suite.redacted_through
     yield from evidence.once(("repeats", plan.hash, moment), found)
-
-
-def _group(case: str, group: str | None) -> str:
-    """What the interval takes to be independent: a case's group, or else the case."""
-    return f"case {case}" if group is None else f"group {group}"
 
 
 def _values(evidence: Evidence, run: Run, grading: Run | None) -> Values | None:
@@ -188,7 +183,7 @@ def _by_input(
     groups: dict[str, list[int]] = defaultdict(lambda: [0, 0])
     distinct: dict[str | int, list[int]] = defaultdict(lambda: [0, 0])
     for case, group, value in values.trials.values():
-        gain, own = 0 if value is None else abs(in_units(value) - worst), _group(case, group)
+        gain, own = 0 if value is None else abs(in_units(value) - worst), group_key(case, group)
         for sums in (groups[leaders.get(own, own)], distinct[inputs.get(case, case)]):
             sums[0] += gain
             sums[1] += span

@@ -5,7 +5,7 @@ import math
 from ..protocols.contract import AGREEMENT
 from ..records.errors import Fault, InvalidInput, Refused, quoted
 from ..records.reports import Comparison, GateCheck
-from ..records.runs import Run, RunState
+from ..records.runs import Run
 from ..records.strict_json import Json, JsonObject
 from ..records.views import GateResult
 from ..runs import gradings
@@ -73,6 +73,6 @@ def _compared(snapshot: Snapshot, run: Run, baseline: Run, metric: str | None) -
 
 
 def _require_standing(run: Run, subject: str) -> None:
-    if run.retracted or run.state is RunState.ABANDONED:
+    if run.is_withdrawn:
         how = "retracted" if run.retracted else "abandoned"
         raise Refused(f"run_{how}", f"{subject} is {how}. Choose another baseline.")

@@ -221,7 +221,7 @@ def gate(
     checks += more
     graders = gradings.of(snapshot.state, run)
     limited = [graders[each["metric"]] for each in checks if each.get("metric") in graders]
-    withdrawn = any(each.retracted or each.state is RunState.ABANDONED for each in (run, *limited))
+    withdrawn = any(each.is_withdrawn for each in (run, *limited))
     return {
         "run": run.name,
         "met": not withdrawn and all(check["met"] for check in checks),

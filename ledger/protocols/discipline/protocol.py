@@ -17,7 +17,7 @@ from ...records.reports import Bounds, Count, Share
 from ...records.strict_json import Json, JsonObject
 from ...records.suites import Case, Definition
 from ..contract import Judge, Keys, Protocol, unused_parts
-from ..shared.shares import ratio, rounded, share_bounds
+from ..shared.shares import group_key, ratio, rounded, share_bounds
 from . import rules
 from .rules import RULES
 
@@ -184,8 +184,7 @@ def _audit_report(outcomes: Sequence[Outcome]) -> AuditFigures:
     parts: Counter[str] = Counter()
     wholes: Counter[str] = Counter()
     for outcome, ask in zip(outcomes, asks, strict=True):
-        case = outcome.case
-        group = f"case {case.id}" if case.group is None else f"group {case.group}"
+        group = group_key(outcome.case.id, outcome.case.group)
         parts[group] += ask["kept"]
         wholes[group] += len(RULES)
     valid = sum(outcome.status is Status.VALID for outcome in outcomes)

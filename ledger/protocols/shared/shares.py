@@ -26,6 +26,11 @@ def ratio(part: int, whole: int) -> float | None:
     return rounded(Fraction(part, whole)) if whole else None
 
 
+def group_key(case: str, group: str | None) -> str:
+    """What an interval takes to be independent: a case's group, or else the case."""
+    return f"case {case}" if group is None else f"group {group}"
+
+
 Groups = Mapping[tuple[int, int], int]
 """(part, whole) → how many groups came to that. Only proportions matter, not the unit."""
 
