@@ -70,8 +70,9 @@ def of_suite(suite: Suite, settings: JsonObject) -> Wording:
 
 def rich_cases(suite: Suite, split: str | None = None) -> Iterator[tuple[Case, Json]]:
     """The cases that may hold a conversation or an image, with their inputs. No other is parsed."""
-    for case, content in zip(suite.cases, suite.inputs, strict=True):
-        if split in (None, case.split) and (b'"messages"' in content or b'"image"' in content):
+    for place, content in enumerate(suite.inputs):
+        is_rich = content.find(b'"messages"') >= 0 or content.find(b'"image"') >= 0
+        if is_rich and split in (None, (case := suite.cases[place]).split):
             yield case, json.loads(content)
 
 

@@ -7,6 +7,7 @@ from itertools import chain, repeat
 
 from evidence_ledger.records import limits, strict_json
 from evidence_ledger.records.errors import Fault
+from evidence_ledger.records.ordering import stages
 from evidence_ledger.records.strict_json import Json, JsonError
 
 from .text_file import Unreadable, joined
@@ -83,9 +84,12 @@ def values(name: str, lines: Iterator[str]) -> Iterator[tuple[Row | Fault, str |
     if _OPENS_A_DOCUMENT.fullmatch(first.strip(BLANK)):
         yield from ((row, None) for row in _items(name, joined(name, lines, limits.SUITE_BYTES)))
         return
-    for number, line in enumerate(lines, 1):
-        if text := line.strip(BLANK):
-            yield parse_line(f"{name}, line {number}", line), text
+    for some in stages(enumerate(lines, 1), lambda numbered: len(numbered[1])):
+        yield from [
+            (parse_line(f"{name}, line {number}", line), text)
+            for number, line in some
+            if (text := line.strip(BLANK))
+        ]
 
 
 def document(name: str, text: str, *, lenient: bool = False) -> Json:

@@ -22,6 +22,8 @@ from ..chain.notes import NOTE_BYTES
 from ..records import limits
 from ..records.errors import IntegrityError, InvalidInput, quoted
 from ..records.events import Event
+from ..records.lines import terminated
+from ..records.ordering import stages
 from . import packing
 
 MEMBERS = ("checkpoint", "events.jsonl", "blobs.bin")
@@ -62,7 +64,7 @@ def write(
     events: Callable[[], Iterable[bytes]],
     blobs: Callable[[], Iterable[bytes]],
 ) -> None:
-    """Write a bundle to an empty, seekable file.
+    """Write a bundle to an empty, seekable file. `blobs` is called once the `events` are written.
 
     If it packs so well that a reader would take it for a zip bomb, it is written again unpacked.
     """
@@ -71,15 +73,21 @@ def write(
         file.truncate()
         with zipfile.ZipFile(file, "w") as archive:
             archive.writestr(MEMBERS[0], note)
-            lines = (event + b"\n" for event in events())
-            framed = (len(blob).to_bytes(8) + blob for blob in blobs())
-            for name, parts in zip(MEMBERS[1:], (lines, framed), strict=True):
+            for name, parts in zip(
+                MEMBERS[1:], (terminated(events()), _framed(blobs)), strict=True
+            ):
                 if is_packed:
                     packing.write_deflated(archive, file, name, parts)
                 else:
                     packing.write_stored(archive, name, parts)
             if not any(map(_expands_too_far, archive.infolist())):
                 return
+
+
+def _framed(blobs: Callable[[], Iterable[bytes]]) -> Iterator[bytes]:
+    for some in stages(blobs(), len):
+        lengths = [len(blob).to_bytes(8) for blob in some]
+        yield b"".join(chain.from_iterable(zip(lengths, some, strict=True)))
 
 
 def require_like_one(path: Path) -> None:

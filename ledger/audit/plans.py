@@ -10,10 +10,11 @@ from ..chain import blobs as chain_blobs
 from ..chain.blobs import Blobs
 from ..protocols.contract import Protocol
 from ..protocols.shared import case_lines
-from ..protocols.shared.suite_values import input_digest
+from ..protocols.shared.suite_values import input_digests
 from ..records import strict_json
 from ..records.errors import IntegrityError, Refused, quoted
 from ..records.events import TRIAL_ID, Event
+from ..records.ordering import stages
 from ..records.runs import RegisteredSuite, Run, Trial
 from ..records.strict_json import JsonObject
 from ..records.suites import Case
@@ -72,13 +73,14 @@ def check_suite(state: ReplayState, suite: RegisteredSuite, protocol: Protocol |
     for fault in protocol.check_definition(definition) if protocol else ():
         raise Failed(suite.seq, "wrong_suite", f"The suite is faulty: {fault}")
     check = protocol and protocol.case_checker(definition)
-    for case, content in _with_inputs(state, suite):
-        case_input = strict_json.loads(content)
-        faults = list(check(case, case_input)) if check else []
-        if input_digest(case_input) != case.digest:
-            faults.insert(0, "its digest, by which siblings are found, is not that of its input")
-        if faults:
-            raise Failed(suite.seq, "wrong_suite", f"Case {quoted(case.id)}: {faults[0]}.")
+    for some in stages(_with_inputs(state, suite), lambda each: len(each[1])):
+        inputs = [strict_json.loads_stored(content) for _, content in some]
+        for (case, _), case_input, digest in zip(some, inputs, input_digests(inputs), strict=True):
+            faults = check(case, case_input) if check else ()
+            if digest != case.digest:
+                faults = ["its digest, by which siblings are found, is not that of its input"]
+            for why in faults:
+                raise Failed(suite.seq, "wrong_suite", f"Case {quoted(case.id)}: {why}.")
 
 
 def check_intake(state: ReplayState, suite: RegisteredSuite, run: Run, protocol: Protocol) -> None:

@@ -1,7 +1,8 @@
 """Replay: putting each event through the live ledger's rules and projections again."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
 
 from ..chain import blobs as chain_blobs
 from ..chain import events
@@ -14,9 +15,10 @@ from ..protocols import registry
 from ..records import strict_json
 from ..records.access import Role
 from ..records.errors import IntegrityError, LedgerError, Refused, Unavailable, quoted
-from ..records.events import FORMAT_VERSION, Draft, Event, EventType
+from ..records.events import Draft, Event, EventType
+from ..records.findings import Finding
 from ..records.runs import Cause, Proposal, Reason, Run, Trial
-from ..records.strict_json import Json, JsonObject
+from ..records.strict_json import Json
 from ..records.studies import Study
 from ..runs import (
     collection,
@@ -31,10 +33,11 @@ from ..runs import (
     witnessing,
 )
 from ..runs.families import Families, counts
-from ..runs.projections import Projector
+from ..runs.projections import OF_A_TRIAL, Projector
 from ..runs.state import ReplayState, State, most_trials, run_of, suite_of, trial_of
-from . import plans, recomputing, shapes
+from . import plans, reading, recomputing, shapes
 from .plans import Derivations
+from .reading import Reading
 from .replayed_evidence import ReplayedEvidence
 from .verdict import Failed, Failure, Replayed, RunVerdict, StudyVerdict, Verdict, counted
 
@@ -94,56 +97,47 @@ class Replay:
         self._checked_suites: set[tuple[str, int]] = set()
         self._answers: dict[str, dict[str, Json]] = defaultdict(dict)
 
-    def refusal(
-        self, raw: bytes, fields: JsonObject, leaf: bytes, blobs_of: Callable[[Event], Blobs]
-    ) -> Failure | None:
-        """Replay the next event of the chain. Returns why it cannot stand, if it cannot."""
-        seq, version, kind = fields["seq"], fields.get("v"), fields.get("type")
-        try:
-            if type(version) is not int or type(kind) is not str or version < FORMAT_VERSION:
-                raise shapes.malformed("Its version or type is absent or malformed.")
-            if version == FORMAT_VERSION:
-                shapes.check_envelope(fields)
-                if not seq and kind != EventType.LEDGER_CREATED:
-                    raise shapes.malformed("It does not create the ledger.")
-                if kind in shapes.SHAPES:
-                    event = events.from_fields(fields, leaf)
-                    self._apply(event, fields["prev"], raw, blobs_of(event))
-                    return None
-            # A later release wrote this event. It is counted, and its blobs are passed over.
-            if not events.is_canonical(raw, fields):
-                raise shapes.malformed("Its bytes are not in canonical form.")
-            what = f"the type {quoted(kind)}" if version == FORMAT_VERSION else f"format {version}"
-            first, count = self._unknown.get(what, (seq, 0))
-            self._unknown[what] = first, count + 1
-            if shapes.names_blobs(fields.get("blobs")):
-                blobs_of(Event(seq, "", "", kind, None, "", {}, fields["blobs"]))
-        except (Failed, IntegrityError) as error:
-            return Failure.of(error, seq)
-        return None
+    def ahead(self, some: list[Reading], blobs_of: Callable[[Event], Blobs]) -> Iterator[Reading]:
+        """These readings, examined. Give each to `refusal` before taking the next."""
+        find = self._projector.finding
+        for stage in reading.examined(some, blobs_of):
+            # Whatever goes wrong here does so again, in its event's turn.
+            with suppress(LedgerError, *MALFORMED):
+                for each in stage:
+                    if (event := each.event) and event.type == _RECEIVED and not each.fault:
+                        each.finding = find(event, each.blobs)
+            yield from stage
 
-    def _apply(self, event: Event, prev: str, raw: bytes, blobs: Blobs) -> None:
+    def refusal(self, read: Reading) -> Failure | None:
+        """Replay the next event of the chain. Returns why it cannot stand, if it cannot."""
+        if what := read.unknown:
+            first, count = self._unknown.get(what, (read.fields["seq"], 0))
+            self._unknown[what] = first, count + 1
+        if what or read.fault or (event := read.event) is None:
+            return read.fault
         try:
-            shapes.check(event)
-            self._count(event, blobs)
-            self._rules.require(event, prev, raw, blobs)
-            self.follow(event, blobs)
+            self._count(event, read.blobs)
+            self._rules.require(event, read.fields["prev"], read.raw, read.blobs)
+            self.follow(event, read.blobs, read.finding)
+        except Failed as error:
+            return Failure.of(error, event.seq)
         except Unavailable:
             raise
         except LedgerError as error:
             why = " ".join([error.message, *map(str, error.faults[:3])])
             if not isinstance(error, IntegrityError):
                 why = f"The rules refuse this {event.type}. {why}"
-            raise Failed(event.seq, error.code, why) from None
+            return Failure(event.seq, error.code, why)
         except MALFORMED as error:
             why = f"Its data or a blob of it is malformed ({quoted(repr(error))})."
-            raise Failed(event.seq, "malformed_event", why) from None
+            return Failure(event.seq, "malformed_event", why)
         if event.seq in self._targets:
             self._rules.redactable[event.seq] = event
+        return None
 
-    def follow(self, event: Event, blobs: Blobs) -> None:
+    def follow(self, event: Event, blobs: Blobs, finding: Finding | None = None) -> None:
         """Apply an event that the rules allow, and check its contents."""
-        self._projector.apply(event, blobs)
+        self._projector.apply(event, blobs, finding)
         self._follow_up(event, blobs)
 
     def awaiting_responses(self) -> list[str]:
@@ -193,16 +187,17 @@ class Replay:
         """Make the checks that need the state after the event."""
         state = self.state
         self.evidence.saw(event)
+        if event.type in OF_A_TRIAL:
+            run = run_of(state, event)
+            if "response" in event.blobs:
+                self._derivations.received(run, event, blobs)
+                self.evidence.received(run.plan.run, event, blobs)
+            if run.plan.terms is None:
+                self._bound_trials(run)
+            elif event.data["trial"] in self._projector.unjudged.get(run.plan.run, ()):
+                self._read_answer(run, event, blobs)
+            return
         match event.type:
-            case EventType.RESPONSE_RECEIVED | EventType.TRIAL_STARTED | EventType.TRIAL_FAILED:
-                run = run_of(state, event)
-                if "response" in event.blobs:
-                    self._derivations.received(run, event, blobs)
-                    self.evidence.received(run.plan.run, event, blobs)
-                if run.plan.terms is None:
-                    self._bound_trials(run)
-                elif event.data["trial"] in self._projector.unjudged.get(run.name, ()):
-                    self._read_answer(run, event, blobs)
             case EventType.SUITE_REGISTERED:
                 suite = suite_of(state, event.hash)
                 plans.check_registration(state, suite, event, blobs)

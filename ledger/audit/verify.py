@@ -15,6 +15,7 @@ from ..chain.notes import VerifierKey
 from ..chain.policies import Policy
 from ..records.errors import IntegrityError, LedgerError, NotFound, Unavailable, quoted
 from ..records.events import FORMAT_VERSION, Event, EventType
+from ..records.ordering import stages
 from ..records.strict_json import Json, JsonObject
 from ..runs import witnessing
 from ..runs.state import ReplayState
@@ -22,6 +23,7 @@ from . import quorum, statements
 from .anchors import Anchor, Anchors
 from .bundle import Bundle, require_like_one
 from .foresight import Foresight, foresee
+from .reading import Reading
 from .replay import Replay
 from .verdict import Failed, Failure, Verdict, counted
 
@@ -106,21 +108,22 @@ def verify(
         try:
             anchors.look(tree, events.GENESIS, replay.awaiting_responses)
             # 2. Each line is an event, with the right `seq` and `prev`.
-            for raw, fields, leaf in _chained(source, signed):
+            for some in stages(_chained(source, signed), Reading.size):
                 # 3. Each blob that is present has the id that its event names.
-                # 4. Each event has the bytes that the rules would have written in its place.
                 # After a refusal only the chain is followed, to show who signed that event.
-                refused = refused or replay.refusal(raw, fields, leaf, source.blobs_of)
-                if fields.get("type") == _COSIGNED:
-                    refused = refused or _foreign_checkpoint(fields, keys, roots)
-                # 5. The events have the root and size of the checkpoint, and of each earlier one.
-                tree.append(leaf)
-                if signed and tree.size == signed.size:
-                    _require_root(tree, signed)
-                if tree.size in ahead.cosigned:
-                    roots[tree.size] = tree.root()
-                if tree.size in anchors.sizes:
-                    anchors.look(tree, leaf.hex(), replay.awaiting_responses)
+                for read in some if refused else replay.ahead(some, source.blobs_of):
+                    # 4. Each event has the bytes that the rules would have written in its place.
+                    refused = refused or replay.refusal(read)
+                    if read.fields.get("type") == _COSIGNED:
+                        refused = refused or _foreign_checkpoint(read.fields, keys, roots)
+                    # 5. The events have the root and size of this checkpoint, and of earlier ones.
+                    tree.append(read.leaf)
+                    if signed and tree.size == signed.size:
+                        _require_root(tree, signed)
+                    if tree.size in ahead.cosigned:
+                        roots[tree.size] = tree.root()
+                    if tree.size in anchors.sizes:
+                        anchors.look(tree, read.leaf.hex(), replay.awaiting_responses)
             _require_size(tree, signed)
         except (Failed, IntegrityError) as error:
             broken = Failure.of(error, tree.size)
@@ -216,10 +219,8 @@ def _replaying(source: Source, ahead: Foresight) -> Iterator[Replay]:
         raise Unavailable("out_of_memory", "There is not enough memory to replay this.") from None
 
 
-def _chained(
-    source: Source, signed: Checkpoint | None
-) -> Iterator[tuple[bytes, JsonObject, bytes]]:
-    """Each event's bytes, fields and hash, for as long as each follows the one before it."""
+def _chained(source: Source, signed: Checkpoint | None) -> Iterator[Reading]:
+    """Each event, for as long as each follows the one before it."""
     unsigned = signed.size if signed and not source.is_live else None
     prev, stream = events.GENESIS, source.events()
     for seq, raw in enumerate(stream):
@@ -231,7 +232,7 @@ def _chained(
             raise Failed(seq, "broken_chain", why + " One was dropped, moved or repeated.")
         if fields.get("prev") != prev:
             raise _broken_link(seq, leaf, next(stream, None))
-        yield raw, fields, leaf
+        yield Reading(raw, fields, leaf)
         prev = leaf.hex()
 
 

@@ -1,7 +1,11 @@
 """Writing an event's exact bytes, and reading them back."""
 
 import re
+from collections.abc import Callable
+from functools import cache
+from itertools import chain
 from operator import itemgetter
+from typing import Any
 
 import orjson
 
@@ -62,3 +66,15 @@ def from_fields(fields: JsonObject, digest: bytes) -> Event:
 def decode(raw: bytes) -> Event:
     """The event in these bytes. Its shape is not checked, so this ledger must have written it."""
     return from_fields(parse(raw), leaf_hash(raw))
+
+
+def blob_ids(raw: bytes) -> list[str]:
+    """The ids that an event names, in the order of its bytes. The rest is not decoded."""
+    return list(chain.from_iterable(_blobs_reader()(raw).blobs.values()))
+
+
+@cache
+def _blobs_reader() -> Callable[[bytes], Any]:
+    from msgspec import defstruct, json
+
+    return json.Decoder(defstruct("Named", [("blobs", dict[str, list[str]])], gc=False)).decode

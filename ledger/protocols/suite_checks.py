@@ -24,7 +24,6 @@ from .shared.case_lines import CaseLines
 from .shared.suite_values import (
     Unfit,
     identifier,
-    input_digest,
     kind,
     name,
     names,
@@ -359,11 +358,7 @@ def _whole_faults(definition: Definition, cases: Sequence[Case]) -> Iterator[Fau
 def _input(value: Json) -> tuple[bytes, str]:
     if value is None:
         raise Unfit("is missing")
-    content = suite_values.stored(value, limits.INPUT_BYTES)
-    try:
-        return content, input_digest(value)
-    except (TypeError, AttributeError):
-        raise Unfit("has a key that is not a string") from None
+    return suite_values.stored_input(value)
 
 
 def _reference(value: Json) -> Json:

@@ -30,6 +30,8 @@ def normalised(text: str) -> str:
 
     A projection depends on it, so it uses only what later versions of Unicode leave alone.
     """
+    if text.isascii() and "  " not in text and text.isprintable():
+        return text.strip().lower()
     text = " ".join(text.split())
     if text.isascii() and text.isprintable():
         return text.lower()

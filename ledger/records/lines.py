@@ -4,15 +4,22 @@ import weakref
 from array import array
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import accumulate, chain
+from operator import sub
 from tempfile import SpooledTemporaryFile
 from typing import IO, TypeVar, overload
 
 from .limits import MIB
+from .ordering import stages
 
 T = TypeVar("T")
 
 _BLOCK_BYTES = MIB // 4
+
+
+def terminated(lines: Iterable[bytes]) -> Iterator[bytes]:
+    """These lines, each with a line feed, joined into fewer parts."""
+    return (b"\n".join([*some, b""]) for some in stages(lines, len))
 
 
 class Stored(Sequence[T]):
@@ -42,9 +49,12 @@ class Lines(Stored[bytes]):
         self._file = file
         self._starts = array("q", [self._file.seek(0, 2)])
         self._unwritten = bytearray()
-        for line in lines:
-            self.append(line)
-        self._flush()
+        for some in stages(lines, len):
+            ends = accumulate([len(line) + 1 for line in some], initial=self._starts.pop())
+            self._starts.extend(ends)
+            # Reading the lines may have moved the file's position.
+            self._file.seek(0, 2)
+            self._file.write(b"\n".join([*some, b""]))
 
     def append(self, line: bytes) -> None:
         self._starts.append(self._starts[-1] + len(line) + 1)
@@ -66,6 +76,10 @@ class Lines(Stored[bytes]):
 
     def item(self, place: int) -> bytes:
         return self._read(place, place + 1)
+
+    def longest(self) -> int:
+        """The bytes of the longest line, with its line feed."""
+        return max(map(sub, self._starts[1:], self._starts), default=1)
 
     def blocks(self) -> Iterator[list[bytes]]:
         """All the lines, some at a time."""

@@ -1,13 +1,15 @@
-"""Taking many records in parts, so as not to hold up other writers or a server's other threads."""
+"""Taking many records in parts: to be quick, and not to hold up other writers or threads."""
 
 from collections.abc import Callable, Iterable, Iterator
 from heapq import merge
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_SORTED_AT_ONCE = 50_000
+_SORTED_AT_ONCE = 100_000
+STAGE_ITEMS = 128
+STAGE_BYTES = 2**20
 
 
 def slices(items: Iterable[T], size: int) -> Iterator[list[T]]:
@@ -15,7 +17,36 @@ def slices(items: Iterable[T], size: int) -> Iterator[list[T]]:
     return iter(lambda: list(islice(rest, size)), [])
 
 
-def in_order(items: Iterable[T], key: Callable[[T], Any]) -> Iterable[T]:
+def stages(items: Iterable[T], weigh: Callable[[T], int]) -> Iterator[list[T]]:
+    """The items in lists, each ending with the item that fills it. An error keeps its place.
+
+    Several short loops over such a list, one after another, take about half the time of one long
+    loop that does the same work.
+    """
+    some: list[T] = []
+    weight = 0
+    try:
+        for item in items:
+            some.append(item)
+            weight += weigh(item)
+            if weight >= STAGE_BYTES or len(some) == STAGE_ITEMS:
+                yield some
+                some, weight = [], 0
+    except Exception:
+        yield some
+        raise
+    if some:
+        yield some
+
+
+def staged(items: Iterable[T], weigh: Callable[[T], int]) -> Iterator[T]:
+    """The same items, but made a stage ahead of whoever takes them."""
+    return chain.from_iterable(stages(items, weigh))
+
+
+def in_order(items: Iterable[T], key: Callable[[T], Any] | None = None) -> Iterable[T]:
     """As `sorted`, which would keep the interpreter's lock from its first item to its last."""
-    parts = [sorted(some, key=key) for some in slices(items, _SORTED_AT_ONCE)]
+    parts: list[list[Any]] = list(slices(items, _SORTED_AT_ONCE))
+    for some in parts:
+        some.sort(key=key)
     return parts[0] if len(parts) == 1 else merge(*parts, key=key)

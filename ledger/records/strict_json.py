@@ -10,6 +10,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+import orjson
+
 from . import limits
 from .errors import quoted
 
@@ -68,6 +70,20 @@ def loads(source: str | bytes) -> Json:
     if flaws:
         raise JsonError(dict(sorted(flaws.items())))
     return value
+
+
+def loads_stored(content: bytes) -> Json:
+    """As `loads`, and several times sooner for most of what `dumps` writes.
+
+    Bytes that are written again as they were have no repeated key, odd number or stray text.
+    """
+    if content.count(b"[") + content.count(b"{") <= limits.JSON_DEPTH:
+        try:
+            if orjson.dumps(value := orjson.loads(content)) == content:
+                return value
+        except ValueError:
+            pass
+    return loads(content)
 
 
 @cache

@@ -13,7 +13,7 @@ from ..protocols.shared import case_lines
 from ..protocols.shared.case_lines import CaseLines
 from ..records import strict_json
 from ..records.events import Event
-from ..records.lines import Lines
+from ..records.lines import Lines, terminated
 from ..records.runs import Trial
 from ..records.strict_json import Json
 from ..records.suites import Case, Definition, Suite
@@ -39,7 +39,7 @@ def of_suite(suite: Suite) -> dict[str, Iterable[bytes]]:
         "suite": of_json(definition.manifest),
         "prompt": chain_blobs.split([definition.prompt.encode()]),
         "cases": chain_blobs.pieces(of_cases(suite.cases)),
-        "inputs": chain_blobs.pieces(each + b"\n" for each in suite.inputs),
+        "inputs": chain_blobs.pieces(terminated(suite.inputs)),
     }
     if definition.schema is not None:
         contents["schema"] = chain_blobs.split([strict_json.dumps(definition.schema)])
@@ -48,7 +48,7 @@ def of_suite(suite: Suite) -> dict[str, Iterable[bytes]]:
 
 def of_cases(cases: Sequence[Case]) -> Iterator[bytes]:
     lines = cases.lines if isinstance(cases, CaseLines) else map(case_lines.line_of, cases)
-    return (line + b"\n" for line in lines)
+    return terminated(lines)
 
 
 def definition_of(event: Event, blobs: Blobs) -> Definition | None:

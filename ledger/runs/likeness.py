@@ -2,11 +2,14 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from hashlib import sha256
 from itertools import pairwise, starmap
 from operator import eq
 from typing import NamedTuple
 
-from ..protocols.shared.suite_values import input_digest
+import orjson
+
+from ..chain.canonical import canonical
 from ..records import strict_json
 from ..records.characters import normalised
 from ..records.ordering import in_order
@@ -34,21 +37,27 @@ def of(content: bytes) -> int:
         value = strict_json.trusting_reader()(content)
     except (ValueError, RecursionError):
         value = content.hex()  # Only a forged suite has such an input.
-    return int(input_digest(_normalised(value))[: BITS // 4], 16)
-
-
-def _normalised(value: Json) -> Json:
-    if type(value) is str:
-        return normalised(value)
-    if type(value) is dict:
-        return {key: _normalised(each) for key, each in value.items()}
-    return list(map(_normalised, value)) if type(value) is list else value
+    # Level by level: an object as its keys, an array as its length, and each text in its place.
+    parts: list[Json] = []
+    values = [value]
+    for each in values:
+        if type(each) is str:
+            parts.append(normalised(each))
+        elif type(each) is dict:
+            parts.append(keys := sorted(each))
+            values += map(each.__getitem__, keys)
+        elif type(each) is list:
+            parts.append(len(each))
+            values += each
+        else:
+            parts.append([[str(each) if type(each) is int else canonical(each).decode()]])
+    return int.from_bytes(sha256(orjson.dumps(parts)).digest()[:8]) >> (64 - BITS)
 
 
 def repeats(cases: Sequence[Case], likenesses: Sequence[int]) -> list[Repeat]:
     """The cases of a suite that share an input. Without `likenesses`, only exact copies show."""
     keys: Sequence[str | int] = likenesses or [case.digest for case in cases]
-    if not any(starmap(eq, pairwise(in_order(map(hash, keys), int)))):
+    if not any(starmap(eq, pairwise(in_order(map(hash, keys))))):
         return []
     counts, firsts = Counter(keys), dict[str | int, int]()
     return [

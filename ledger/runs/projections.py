@@ -4,6 +4,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import groupby
 
 import orjson
 
@@ -39,6 +40,8 @@ _CACHED_JUDGES = 64
 
 _NO_CALL: JsonObject = {}
 _RECEIVED = EventType.RESPONSE_RECEIVED.value
+OF_A_TRIAL = frozenset({_RECEIVED, EventType.TRIAL_STARTED.value, EventType.TRIAL_FAILED.value})
+"""The types of attempts and responses. None changes what intake finds in a later response."""
 _VIA = {via.value: via for via in Via}
 _STATUS = {status.value: status for status in Status}
 
@@ -140,6 +143,26 @@ class Projector:
             case _:
                 self.state.put_run(self._changed(run_of(self.state, event), event, blobs))
 
+    def apply_all(self, events: list[Event], blobs: Blobs) -> None:
+        """Apply events in order. It is quicker to make many findings first."""
+        for _, group in groupby(events, lambda event: event.type in OF_A_TRIAL):
+            some = list(group)
+            found = [self.finding(each, blobs) if each.type == _RECEIVED else None for each in some]
+            for event, finding in zip(some, found, strict=True):
+                self.apply(event, blobs, finding)
+
+    def finding(self, event: Event, blobs: Blobs) -> Finding | None:
+        """What intake finds in the response of an event, unless a blob that it needs is absent."""
+        state, named = self.state, event.blobs
+        run = run_of(state, event)
+        if (body := chain_blobs.whole(blobs, named["response"])) is None:
+            return None
+        parts = {}
+        if len(named) > 1 and (prepared := self.intake.prepared(state, run.plan)):
+            read = (role for role in prepared[0].attachments if role in named)
+            parts = {role: chain_blobs.whole(blobs, named[role]) for role in read}
+        return self.intake.find(state, run, trial_of(state, run, event), body, parts)
+
     def _changed(self, run: Run, event: Event, blobs: Blobs) -> Run:
         match event.type:
             case EventType.TRIAL_STARTED | EventType.TRIAL_FAILED:
@@ -228,8 +251,7 @@ class Projector:
         parts: dict[str, bytes | None] = {}
         if len(named) > 1:
             parts = {r: chain_blobs.whole(blobs, named[r]) for r in named if r != "response"}
-        if finding is None and (body := chain_blobs.whole(blobs, named["response"])) is not None:
-            finding = self.intake.find(state, run, trial, body, parts)
+        finding = finding or self.finding(event, blobs)
         status = _STATUS[data["status"]]
         if finding is None:
             self.unjudged[run.name].add(trial.id)

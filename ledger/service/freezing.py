@@ -11,6 +11,7 @@ from ..protocols import registry
 from ..records import limits
 from ..records.errors import InvalidInput
 from ..records.interface import Attached
+from ..records.lines import terminated
 from ..records.runs import Proposal, RegisteredSuite, Run
 from ..records.strict_json import JsonObject
 from ..records.suites import Suite
@@ -90,7 +91,7 @@ def plan(
     parts = {role: Spool(blobs.pieces(_parts(content))) for role, content in attachments.items()}
     cases = planning.in_split(snapshot.state.splits(suite), terms.get("split"))
     count, trials = planning.draw_trials(protocol, cases, proposal.repetitions, random)
-    parts["trials"] = Spool(blobs.pieces(contents.trial_line(trial) + b"\n" for trial in trials))
+    parts["trials"] = Spool(blobs.pieces(terminated(map(contents.trial_line, trials))))
 
     def command(transaction: Transaction) -> Run:
         state, current = transaction.state, transaction.suite(suite_id)

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from itertools import islice, takewhile
-from operator import attrgetter
+from itertools import chain, islice, takewhile
 from typing import BinaryIO
 
 from ..audit import bundle
@@ -14,6 +13,8 @@ from ..chain.keys import Keys
 from ..protocols import registry
 from ..records.errors import IntegrityError
 from ..records.events import FORMAT_VERSION, Event, EventType
+from ..records.lines import Lines
+from ..records.ordering import STAGE_ITEMS, slices
 from ..runs import gradings
 from ..runs.projections import Projector
 from ..store.contract import Debt, Entry, Log, Session, StoredState, damaged, newer
@@ -170,14 +171,30 @@ def export(
     if log.size() < size:
         raise IntegrityError("behind_checkpoint", "The ledger is behind its own checkpoint.")
 
-    def entries() -> Iterator[Entry]:
-        return takewhile(lambda entry: entry.seq < size, log.entries(start - 1))
+    def ids(entry: Entry) -> list[str]:
+        if runs is None:
+            return entry.blob_ids()
+        event = entry.event()
+        return bundle.blob_order(event) if (event.run or event.hash) in owners else []
+
+    write_bundle(file, log, note, start, ids if with_blobs else lambda _: ())
+
+
+def write_bundle(
+    file: BinaryIO, log: Log, note: str, start: int, chosen: Callable[[Entry], Iterable[str]]
+) -> None:
+    """Write the events from `start` that `note` signed, with the blobs `chosen` of each."""
+    size, named = Checkpoint.unverified(note).size, Lines()
+
+    def bodies() -> Iterator[bytes]:
+        nonlocal named
+        named = Lines()
+        signed = takewhile(lambda entry: entry.seq < size, log.entries(start - 1))
+        for some in slices(signed, STAGE_ITEMS):
+            named.append(" ".join(chain.from_iterable(map(chosen, some))).encode())
+            yield from [entry.body for entry in some]
 
     def blobs() -> Iterator[bytes]:
-        wanted: Iterable[Event] = map(Entry.event, entries() if with_blobs else ())
-        if runs is not None:
-            wanted = (event for event in wanted if (event.run or event.hash) in owners)
-        for event, held in fetching.with_blobs(log, wanted):
-            yield from filter(None, map(held.get, bundle.blob_order(event)))
+        return fetching.held(log, chain.from_iterable(line.decode().split() for line in named))
 
-    bundle.write(file, note, lambda: map(attrgetter("body"), entries()), blobs)
+    bundle.write(file, note, bodies, blobs)

@@ -4,8 +4,7 @@ import hashlib
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Callable, Iterable, Sequence
 from typing import BinaryIO, cast
 
 from ..audit import bundle
@@ -31,8 +30,8 @@ from ..records.studies import Study
 from ..records.views import RunView
 from ..runs import corrections, gradings, lifecycle
 from ..runs.families import Families
-from ..store.contract import Entry, Log
-from . import reporting, showing, studying, withholding
+from ..store.contract import Log
+from . import history, reporting, showing, studying, withholding
 from .stored_evidence import families_of
 from .transaction import Snapshot
 
@@ -85,15 +84,8 @@ def publish(
     _require_unchanged(snapshot, publication, signer)
     log, chosen = snapshot.log, _chooser(snapshot, study, runs, withheld)
 
-    def entries() -> Iterator[Entry]:
-        return islice(log.entries(), Checkpoint.unverified(note).size)
-
-    def blobs() -> Iterator[bytes]:
-        ids = (each for entry in entries() for each in chosen(entry.event()))
-        return filter(None, map(log.get, ids))
-
     with tempfile.TemporaryFile() as made, zipfile.ZipFile(file, "w") as archive:
-        bundle.write(made, note, lambda: (entry.body for entry in entries()), blobs)
+        history.write_bundle(made, log, note, 0, lambda entry: chosen(entry.event()))
         made.seek(0)
         digest = hashlib.file_digest(made, "sha256").hexdigest()
         statement = envelopes.Statement(BUNDLE, digest, publication)

@@ -10,6 +10,7 @@ from ..protocols import registry
 from ..records import strict_json
 from ..records.errors import Refused
 from ..records.events import RUN_NAME, Draft
+from ..records.ordering import STAGE_ITEMS, slices
 from ..records.runs import Proposal, Run, Trial
 from ..records.strict_json import Json
 from ..records.suites import Case, Suite
@@ -19,7 +20,7 @@ from ..runs.state import MemoryState
 from ..store.checking import differs
 from ..store.contract import Entry, damaged
 from . import stepping
-from .fetching import with_blobs
+from .fetching import Fetched
 from .stepping import Prepared
 from .transaction import Snapshot, Spool, Transaction
 
@@ -83,9 +84,9 @@ def replayed(snapshot: Snapshot, run: Run) -> Iterator[tuple[MemoryState, Projec
     with MemoryState() as state:
         projector = Projector(state)
         projector.apply(snapshot.event(snapshot.suite_of(run).seq), snapshot.log)
-        events = map(Entry.event, snapshot.state.entries_of(run))
-        for event, held in with_blobs(snapshot.log, events):
-            projector.apply(event, held)
+        for some in slices(snapshot.state.entries_of(run), STAGE_ITEMS):
+            events = list(map(Entry.event, some))
+            projector.apply_all(events, Fetched(snapshot.log, events))
         yield state, projector
 
 

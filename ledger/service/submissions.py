@@ -1,7 +1,8 @@
 """Taking responses in: receipts for those that count, and a record of those that do not."""
 
 from collections.abc import Iterator, Mapping, Sequence, Sized
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, NoReturn
 
 from ..chain import blobs, merkle
 from ..protocols import registry
@@ -10,6 +11,7 @@ from ..records.access import Action
 from ..records.errors import Fault, InvalidInput, LedgerError, NotFound, Refused, TooLarge, quoted
 from ..records.events import CODE, TRIAL_ID
 from ..records.findings import Finding
+from ..records.ordering import STAGE_ITEMS
 from ..records.runs import Cause, Reason, Run, Submission, Trial, Unreadable, Via
 from ..records.views import LineOutcome, Receipt
 from ..runs import collection, contents, permissions
@@ -71,11 +73,12 @@ def submit(
 ) -> list[Verdict]:
     """One verdict for each submission. If an atomic batch has a fault, only faults are recorded."""
     run = _open_batch(transaction, transaction.actor, transaction.now, name, submissions)
-    if not atomic:
-        return [submit_one(transaction, name, submission, via) for submission in submissions]
-    verdicts = list(_examine_all(transaction, transaction.actor, run, submissions))
-    if not any(isinstance(verdict, Rejected) for verdict in verdicts):
-        return list(_receive_all(transaction, run, submissions, verdicts, via))
+    if atomic:
+        verdicts = list(_examine_all(transaction, transaction.actor, run, submissions))
+    else:
+        verdicts = [_examine(transaction, transaction.actor, run, each) for each in submissions]
+    if not (atomic and Rejected in map(type, verdicts)):
+        return _record_all(transaction, run, submissions, verdicts, via)
     return [
         _reject(transaction, name, sent, verdict) if isinstance(verdict, Rejected) else verdict
         for sent, verdict in zip(submissions, verdicts, strict=True)
@@ -148,29 +151,36 @@ def submit_one(
     run = transaction.run(name)
     verdict = _examine(transaction, transaction.actor, run, submission)
     if isinstance(verdict, Acceptable) and isinstance(submission, Submission):
-        return _receive(transaction, run, submission, verdict, via)
+        return _receive(transaction, run, [(submission, verdict)], via)[0]
     if isinstance(verdict, Rejected):
         return _reject(transaction, name, submission, verdict)
     return verdict
 
 
-def _receive_all(
+def _record_all(
     transaction: Transaction,
     run: Run,
     submissions: Sequence[Submission | Unreadable],
     examined: list[Verdict],
     via: Via,
-) -> Iterator[Verdict]:
-    """Record a faultless batch. A line whose trial an earlier line has filled is examined again."""
-    filled = set()
-    for submission, verdict in zip(submissions, examined, strict=True):
-        if isinstance(verdict, Acceptable) and isinstance(submission, Submission):
-            if (trial_id := verdict.trial.id) in filled:
-                verdict = submit_one(transaction, run.name, submission, via)
-            else:
-                filled.add(trial_id)
-                verdict = _receive(transaction, run, submission, verdict, via)
-        yield verdict
+) -> list[Verdict]:
+    """Record a batch as `submit_one` would, line by line, but acceptable lines many at a time.
+
+    Such a line stays acceptable unless an earlier one names its trial. Others are examined again.
+    """
+    verdicts: list[Verdict] = []
+    waiting: list[tuple[Submission, Acceptable]] = []
+    named = set()
+    for sent, verdict in zip(submissions, examined, strict=True):
+        trial = verdict.trial.id if isinstance(verdict.trial, Trial) else None
+        if isinstance(verdict, Acceptable) and isinstance(sent, Submission) and trial not in named:
+            waiting.append((sent, verdict))
+        else:
+            verdicts += _receive(transaction, run, waiting, via)
+            verdicts.append(submit_one(transaction, run.name, sent, via))
+            waiting = []
+        named.add(trial)
+    return verdicts + _receive(transaction, run, waiting, via)
 
 
 def _examine_all(
@@ -257,17 +267,30 @@ def _same_again(snapshot: Snapshot, trial: Trial, body: bytes) -> Received | Non
 
 
 def _receive(
-    transaction: Transaction, run: Run, submission: Submission, verdict: Acceptable, via: Via
-) -> Received:
-    trial, body = verdict.trial, submission.body
-    finding = transaction.intake.find(transaction.state, run, trial, body, submission.attachments)
-    if finding is None:
-        registry.require(run.plan.protocol, run.plan.scorer)
-        raise damaged(f'what intake needs for run "{run.name}" is absent')
-    draft = collection.receive(run, trial, verdict.attempt, via, finding.status)
-    event = transaction.record(draft, _parts(submission), finding)
-    salt = transaction.last_blobs[event.blobs["response"][0]][: blobs.SALT_BYTES]
-    return Received(trial.id, event.seq, transaction.last_bytes, salt, finding, False)
+    transaction: Transaction, run: Run, accepted: list[tuple[Submission, Acceptable]], via: Via
+) -> list[Received]:
+    """Record responses to distinct trials."""
+    received, find = [], partial(transaction.intake.find, transaction.state, run)
+    for start in range(0, len(accepted), STAGE_ITEMS):
+        some = accepted[start : start + STAGE_ITEMS]
+        findings = [
+            find(trial, sent.body, sent.attachments) or _no_intake(run) for sent, (trial, _) in some
+        ]
+        drafts = [
+            collection.receive(run, trial, attempt, via, finding.status)
+            for (_, (trial, attempt)), finding in zip(some, findings, strict=True)
+        ]
+        parts = [_parts(sent) for sent, _ in some]
+        appended = transaction.record_responses(drafts, parts, findings)
+        for (event, raw, held), finding in zip(appended, findings, strict=True):
+            salt = held[event.blobs["response"][0]][: blobs.SALT_BYTES]
+            received.append(Received(event.data["trial"], event.seq, raw, salt, finding, False))
+    return received
+
+
+def _no_intake(run: Run) -> NoReturn:
+    registry.require(run.plan.protocol, run.plan.scorer)
+    raise damaged(f'what intake needs for run "{run.name}" is absent')
 
 
 def _parts(submission: Submission) -> contents.Contents:

@@ -1,12 +1,13 @@
 """What every command works with: an open ledger, a snapshot to read, a transaction to append to."""
 
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from os import urandom
 from tempfile import SpooledTemporaryFile
+from typing import NamedTuple
 
 from ..audit.verdict import Verdict
 from ..chain import events, merkle
@@ -22,13 +23,15 @@ from ..records.runs import RegisteredSuite, Run, Trial
 from ..records.studies import Study
 from ..records.suites import Case
 from ..runs import permissions, studies
-from ..runs.contents import cases_of
+from ..runs.contents import Contents, cases_of
 from ..runs.projections import Intake, Projector
 from ..runs.state import suite_of
 from ..store.checking import CheckedState, Memory
 from ..store.contract import Debt, Entry, Log, Session, Store, Unfinished
 from ..store.key_file import KeyFile
 from ..store.sql import steps
+
+_new = tuple.__new__
 
 
 @dataclass(frozen=True, slots=True)
@@ -189,6 +192,14 @@ class Head:
         self.nodes = {at: self.nodes[at] for at in merkle.subtrees(0, self.frontier.size)}
 
 
+class Appended(NamedTuple):
+    """A new event, with its exact bytes and its blobs."""
+
+    event: Event
+    raw: bytes
+    blobs: dict[str, bytes]
+
+
 class Transaction(Snapshot):
     """A snapshot that records events. Several commands may share one, each with its `actor`."""
 
@@ -218,9 +229,6 @@ class Transaction(Snapshot):
         """Start a commit. Where its session is given again, it goes on with what it has checked."""
         self.now = timestamp(self._clock())
         self.actor = LOCAL
-        self.last_bytes = b""
-        """The exact bytes of the event that was last recorded."""
-        self.last_blobs: dict[str, bytes] = {}
         self.owed: list[Debt] = []
         """The debts that it has made."""
 
@@ -243,7 +251,6 @@ class Transaction(Snapshot):
         self,
         draft: Draft,
         contents: Mapping[str, Iterable[bytes]] | None = None,
-        finding: Finding | None = None,
         owner: str | None = None,
     ) -> Event:
         """Append an event with its blobs, and keep the projections in step.
@@ -251,38 +258,64 @@ class Transaction(Snapshot):
         Its many rows are owed if some of its blobs were written ahead, or if they have an `owner`.
         """
         permissions.allow_event(self.state, self.actor, draft, self.now)
-        blobs: dict[str, bytes] = {}
+        given = (contents or {}).items()
+        ahead = {role: each.loose for role, each in given if type(each) is Spool and each.loose}
+        named, blobs = self._salted({role: each for role, each in given if role not in ahead})
+        loose = [each for ids in ahead.values() for each in ids]
+        event = self._append(draft, named | ahead, blobs, loose).event
+        if ahead or owner:
+            debt = Debt(event.seq, owner or event.run or event.hash, steps.ROWS, 0)
+            self.owed.append(debt)
+            with self._stored.owing(debt):
+                # Only the rows that are owed come of what those blobs hold.
+                Projector(self._stored, self.intake).apply(event, blobs | dict.fromkeys(loose, b""))
+        else:
+            self._projector.apply(event, blobs)
+        return event
+
+    def record_responses(
+        self, drafts: list[Draft], contents: list[Contents], findings: list[Finding]
+    ) -> list[Appended]:
+        """As `record` for each, with its finding. No two may be of one trial."""
+        for draft in drafts:
+            permissions.allow_event(self.state, self.actor, draft, self.now)
+        salted = list(map(self._salted, contents))
+        appended = [self._append(draft, *each) for draft, each in zip(drafts, salted, strict=True)]
+        for (event, _, blobs), finding in zip(appended, findings, strict=True):
+            self._projector.apply(event, blobs, finding)
+        return appended
+
+    def _salted(
+        self, contents: Mapping[str, Iterable[bytes]]
+    ) -> tuple[dict[str, list[str]], dict[str, bytes]]:
+        """The ids under each role, and the blobs."""
         named: dict[str, list[str]] = {}
-        ahead: list[str] = []
-        for role, parts in (contents or {}).items():
-            if type(parts) is Spool and parts.loose:
-                named[role] = parts.loose
-                ahead += parts.loose
-                continue
+        blobs: dict[str, bytes] = {}
+        for role, parts in contents.items():
             ids = named[role] = []
             for content in parts:
                 blob = self.random(SALT_BYTES) + content
                 ids.append(name := blob_id(blob))
                 blobs[name] = blob
-        head = self.head
+        return named, blobs
+
+    def _append(
+        self,
+        draft: Draft,
+        named: dict[str, list[str]],
+        blobs: dict[str, bytes],
+        loose: Sequence[str] = (),
+    ) -> Appended:
+        head, (kind, run, data) = self.head, draft
         seq = head.frontier.size
         raw = events.encode(seq, head.prev, self.now, self.actor, draft, named)
         if len(raw) > limits.EVENT_BYTES:
             raise TooLarge("too_large", "This is too large to record in one event.")
-        if ahead:
-            if not self.log.loose().keys() >= set(ahead):
-                raise Unfinished(draft.run or "a suite")
-            self.log.claim(ahead)
-        subtrees = head.advance(merkle.leaf_hash(raw))
-        kind = str(draft.type)
-        self.log.append(Entry(seq, kind, draft.run, subtrees, raw), blobs)
-        event = Event(seq, head.prev, self.now, kind, draft.run, self.actor, draft.data, named)
-        if ahead or owner:
-            self.owed.append(debt := Debt(seq, owner or event.run or event.hash, steps.ROWS, 0))
-            with self._stored.owing(debt):
-                # Only the rows that are owed come of what those blobs hold.
-                Projector(self._stored, self.intake).apply(event, blobs | dict.fromkeys(ahead, b""))
-        else:
-            self._projector.apply(event, blobs, finding)
-        self.last_blobs, self.last_bytes = blobs, raw
-        return event
+        if loose:
+            if not self.log.loose().keys() >= set(loose):
+                raise Unfinished(run or "a suite")
+            self.log.claim(loose)
+        subtrees, name = head.advance(merkle.leaf_hash(raw)), str(kind)
+        self.log.append(_new(Entry, (seq, name, run, subtrees, raw)), blobs)
+        event = _new(Event, (seq, head.prev, self.now, name, run, self.actor, data, named))
+        return _new(Appended, (event, raw, blobs))

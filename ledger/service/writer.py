@@ -217,7 +217,7 @@ class Writer:
         self._last = head.prev, signed
         # A refused name is remembered too, and there is no end to those.
         if not any(isinstance(each, LedgerError) for each in results):
-            self._kept, transaction.last_blobs = transaction, {}
+            self._kept = transaction
         return results, signed
 
     def _head(self, log: Log, note: str) -> tuple[Head, int | None, Signer]:

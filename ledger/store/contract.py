@@ -6,7 +6,7 @@ the signing key. A driver's error becomes a `LedgerError`, at the latest as it l
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import Any, NamedTuple, Protocol
 
 from ..chain import events
@@ -52,6 +52,13 @@ class Entry(NamedTuple):
         if not (event and event.seq == seq and event.type == kind and event.run == run):
             raise damaged(f"event {seq} does not match its hash")
         return event
+
+    def blob_ids(self) -> list[str]:
+        """As `blob_order` of its `event`, which would take three times as long."""
+        if self.subtrees.startswith(leaf_hash(self.body)):
+            with suppress(ValueError):
+                return events.blob_ids(self.body)
+        raise damaged(f"event {self.seq} does not match its hash")
 
 
 class Tally(NamedTuple):

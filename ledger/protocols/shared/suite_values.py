@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import orjson
 
-from ...chain.canonical import SAFE_INTEGER, canonical
+from ...chain.canonical import SAFE_INTEGER, canonical, canonical_each, is_plain
 from ...records import limits, strict_json
 from ...records.errors import Fault, quoted
 from ...records.strict_json import Json
@@ -89,8 +89,6 @@ def names(value: Json) -> tuple[str, ...]:
 
 def stored(value: Json, limit: int) -> bytes:
     """The compact JSON of a value, with its keys in their order."""
-    if type(value) is str and value.isascii() and len(content := orjson.dumps(value)) <= limit:
-        return content
     try:
         content = strict_json.dumps(value)
     except UnicodeEncodeError:
@@ -103,7 +101,7 @@ def stored(value: Json, limit: int) -> bytes:
         raise Unfit(f"is nested more than {DEPTH} deep") from None
     if len(content) > limit:
         raise Unfit(f"is larger than {limit // limits.MIB} MiB")
-    if content.count(b"[") + content.count(b"{") > DEPTH and _deeper(value, DEPTH):
+    if _brackets(content) > DEPTH and _deeper(value, DEPTH):
         raise Unfit(f"is nested more than {DEPTH} deep")
     return content
 
@@ -141,7 +139,38 @@ def input_digest(value: Json) -> str:
         content = canonical(value)
     except ValueError:
         content = _with_long_integers(value)
+    return _digest(content)
+
+
+def stored_input(value: Json) -> tuple[bytes, str]:
+    """An input as `stored` gives it, and its digest."""
+    if type(value) is str or is_plain(value):
+        try:
+            content = orjson.dumps(value)
+            if len(content) <= limits.INPUT_BYTES and _brackets(content) <= DEPTH:
+                return content, _digest(orjson.dumps(value, option=orjson.OPT_SORT_KEYS))
+        except orjson.JSONEncodeError:
+            pass
+    content = stored(value, limits.INPUT_BYTES)
+    try:
+        return content, input_digest(value)
+    except (TypeError, AttributeError):
+        raise Unfit("has a key that is not a string") from None
+
+
+def _brackets(content: bytes) -> int:
+    return content.count(b"[") + content.count(b"{")
+
+
+def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
+
+
+def input_digests(values: list[Json]) -> list[str]:
+    try:
+        return list(map(_digest, canonical_each(values)))
+    except ValueError:
+        return list(map(input_digest, values))
 
 
 def _with_long_integers(value: Json) -> bytes:

@@ -5,10 +5,12 @@ slow to work out is done as a step is made, and not as it is taken.
 """
 
 from array import array
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from itertools import starmap
-from operator import itemgetter
+from itertools import chain, groupby, repeat, starmap
+from operator import attrgetter, itemgetter
+from typing import Any
 
 from ...chain import blobs
 from ...chain.canonical import canonical
@@ -27,8 +29,10 @@ ROWS = 2500
 """How many rows a step writes."""
 _BYTES_A_ROW = 1024
 """A step of rows that are larger than this has fewer."""
+_STEPS_IN_A_BAND = 10
 _IGNORED = "ON CONFLICT DO NOTHING"
-_TRIALS = "trials (run, id, position, repetition, reserve_for, reserve, dormant)"
+_TRIALS = "trials (run, id, position, repetition, dormant)"
+_PAIRED_TRIALS = "trials (run, id, position, repetition, reserve_for, reserve, dormant)"
 
 
 def of(event: Event, size: int, view: View) -> Iterator[Step]:
@@ -68,7 +72,7 @@ def cases(
 
     yield from _inserts("cases", starmap(values, enumerate(listed)), size, weighed=3)
     yield from _inserts("inputs", texts(), size, weighed=2)
-    for some in slices(_hashed(suite, listed, (case.digest for case in listed)), size):
+    for some in _hashed(suite, ((case.split, case.digest) for case in listed), size):
         yield partial(_add_hashes, "digests", '"overlaps"', some)
     yield from likenesses(suite, listed, hashes, size)
 
@@ -77,14 +81,22 @@ def likenesses(
     suite: int, listed: Sequence[Case], hashes: Sequence[int], size: int
 ) -> Iterator[Step]:
     """Note which inputs of a suite read like others. There are no `hashes` without them."""
-    for some in slices(_hashed(suite, listed, hashes), size):
+    for some in _hashed(suite, zip(map(attrgetter("split"), listed), hashes, strict=False), size):
         yield partial(_add_hashes, "likenesses", "near_overlaps", some)
     yield partial(_put, "repeats", [codec.of_repeats(suite, likeness.repeats(listed, hashes))])
 
 
 def trials(run: int, given: Iterable[Trial], size: int) -> Iterator[Step]:
-    rows = ((run, *trial[:6]) for trial in given)
-    return (partial(_insert, _TRIALS, some) for some in slices(rows, size))
+    """Trials are indexed by their random ids and by their cases, and a step is near in both.
+
+    In the order of either alone, each commit would write all of the other's index again.
+    """
+    for band in slices(given, _STEPS_IN_A_BAND * size):
+        for some in map(sorted, slices(sorted(band, key=attrgetter("case")), size)):
+            if any(trial.reserve or trial.reserve_for for trial in some):
+                yield partial(_insert, _PAIRED_TRIALS, [(run, *trial[:6]) for trial in some])
+            else:
+                yield partial(_insert, _TRIALS, [(run, *trial[:3], 0) for trial in some])
 
 
 def scores(given: Iterable[Score], size: int) -> Iterator[Step]:
@@ -117,29 +129,33 @@ def _usage(run: str, view: View) -> Step:
         return partial(_put, "usage", [codec.of_usage(run, figures.totals(state.calls(run)))])
 
 
-def _hashed(suite: int, listed: Iterable[Case], hashes: Iterable[object]) -> Iterable[codec.Values]:
-    """In the order of their hashes, so that a step touches few pages."""
-    rows = ((each, suite, case.split or "") for case, each in zip(listed, hashes, strict=False))
-    return in_order(rows, itemgetter(0))
+def _hashed(
+    suite: int, pairs: Iterable[tuple[str | None, Any]], size: int
+) -> Iterator[list[codec.Values]]:
+    """Each split's hashes as rows. They are in order, so that a step touches few pages."""
+    by_split: dict[str | None, list[Any]] = defaultdict(list)
+    for split, each in pairs:
+        by_split[split].append(each)
+    rows = (zip(in_order(by_split[s]), repeat(suite), repeat(s or "")) for s in by_split)
+    return slices(chain.from_iterable(rows), size)
 
 
 def _add_hashes(index: str, overlaps: str, rows: list[codec.Values], tables: Tables) -> None:
-    """Put sorted hashes in one table, and in another the splits that share any."""
-    tables.insert(index, rows, _IGNORED)
-    suite, hashes = rows[0][1], [row[0] for row in rows]
-    # Their range would hold the hashes of nearly every other suite too.
-    shared = tables.execute(
-        f"""SELECT DISTINCT mine.split, other.suite, other.split
-        FROM {index} AS mine JOIN {index} AS other USING (digest)
-        WHERE mine.suite = ? AND mine.digest IN ({", ".join("?" * len(hashes))})""",
-        *(suite, *hashes),
-    )
+    """Put hashes in one table, and in another the splits that share any."""
     # A suite has some of its likenesses until the erasure of its inputs is over.
     erased = "SELECT 1 FROM suites WHERE seq = ? AND redacted_through IS NOT NULL"
-    for split, other, other_split in list(shared):
-        if index == "digests" or not tables.execute(erased, other).fetchone():
-            both_ways = [(suite, split, other, other_split), (other, other_split, suite, split)]
-            tables.insert(overlaps, both_ways, _IGNORED)
+    for own, group in groupby(rows, itemgetter(1, 2)):
+        some = list(group)
+        holders = f"SELECT suite, split FROM {index} WHERE digest"
+        # Their range mostly holds hashes of every other suite, but in a first suite none.
+        sharing = {own}
+        if tables.execute(f"{holders} BETWEEN ? AND ? LIMIT 1", some[0][0], some[-1][0]).fetchone():
+            sql = f"{holders} IN ({', '.join('?' * len(some))}) GROUP BY suite, split"
+            sharing.update(tables.execute(sql, *map(itemgetter(0), some)))
+        tables.insert(index, some, _IGNORED)
+        for other in sharing:
+            if index == "digests" or not tables.execute(erased, other[0]).fetchone():
+                tables.insert(overlaps, [own + other, other + own], _IGNORED)
 
 
 def _inserts(into: str, rows: Iterable[codec.Values], size: int, weighed: int) -> Iterator[Step]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import zip_longest
 
 from ...records.events import EventType
+from ...records.ordering import STAGE_ITEMS, slices
 from ..contract import Entry, Tally, damaged
 from ..sql.stored_log import IF_LOOSE, SqlLog
 from .tables import SqliteTables
@@ -51,10 +52,10 @@ class SqliteLog(SqlLog):
         where = "WHERE run = ? AND seq BETWEEN ? AND ? ORDER BY seq"
         indexed = self._select(where, run, first, last)
         scanned = self._query(f"SELECT seq FROM events NOT INDEXED {where}", run, first, last)
-        for entry, found in zip_longest(indexed, scanned):
-            if entry is None or found != (entry.seq,):
+        for some, found in zip_longest(slices(indexed, STAGE_ITEMS), slices(scanned, STAGE_ITEMS)):
+            if some is None or found != [entry[:1] for entry in some]:
                 raise damaged(f'the index of the events of run "{run}" differs from the log')
-            yield entry
+            yield from some
 
     def backwards(self, run: str | None) -> Iterator[Entry]:
         return self._select("WHERE run IS ? ORDER BY seq DESC", run)

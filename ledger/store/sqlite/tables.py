@@ -4,9 +4,12 @@ import sqlite3
 from collections.abc import Iterable
 from itertools import chain
 
+from ...records.ordering import slices
 from ..sql.codec import Values
+from ..sql.tables import RECORD
 
 _ADDS_STEPS = 7
+_ROWS_AT_ONCE = 50
 
 
 def has_steps(connection: sqlite3.Connection) -> bool:
@@ -26,13 +29,23 @@ class SqliteTables:
     scan = execute
 
     def insert(self, into: str, rows: Iterable[Values], conflict: str = "") -> None:
-        self._many(f"INSERT INTO {into}", rows, conflict)
+        if into.startswith(RECORD):
+            self._many(f"INSERT INTO {into}", rows, conflict, 1)
+        else:
+            # A failure undoes the whole transaction, so SQLite need not journal the statement.
+            self._many(f"INSERT OR FAIL INTO {into}", rows, conflict, _ROWS_AT_ONCE)
 
     def put(self, table: str, rows: Iterable[Values]) -> None:
-        self._many(f"INSERT OR REPLACE INTO {table}", rows, "")
+        self._many(f"INSERT OR REPLACE INTO {table}", rows, "", 1)
 
-    def _many(self, before: str, rows: Iterable[Values], after: str) -> None:
-        rest = iter(rows)
-        if row := next(rest, None):
-            marks = ", ".join("?" * len(row))
-            self.connection.executemany(f"{before} VALUES ({marks}) {after}", chain([row], rest))
+    def _many(self, before: str, rows: Iterable[Values], after: str, at_once: int) -> None:
+        """Rows that share a statement take half the time, unless triggers guard their table."""
+        listed = list(rows)
+        shared = len(listed) - len(listed) % at_once if at_once > 1 else 0
+        marks = f"({', '.join('?' * len(listed[0]))})" if listed else ""
+        if shared:
+            values = (list(chain(*some)) for some in slices(listed[:shared], at_once))
+            sql = f"{before} VALUES {', '.join([marks] * at_once)} {after}"
+            self.connection.executemany(sql, values)
+        if rest := listed[shared:]:
+            self.connection.executemany(f"{before} VALUES {marks} {after}", rest)
