@@ -27,7 +27,8 @@ class Blobs(typing.Protocol):
 
 def split(parts: Iterable[bytes]) -> list[bytes]:
     """Join `parts`, and cut the whole into contents of bounded size: at least one."""
-    return list(pieces(parts))
+    whole = b"".join(parts)
+    return [whole] if len(whole) <= BLOB_BYTES else list(pieces([whole]))
 
 
 def pieces(parts: Iterable[bytes]) -> Iterator[bytes]:

@@ -7,6 +7,7 @@ dataclasses and several times cheaper to make.
 import re
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
+from functools import lru_cache
 from typing import NamedTuple
 
 from .strict_json import JsonObject
@@ -72,5 +73,6 @@ def timestamp(moment: datetime) -> str:
     return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
+@lru_cache(maxsize=16)  # The attempts of one commit share a time.
 def later(time: str, seconds: int) -> str:
     return timestamp(datetime.fromisoformat(time) + timedelta(seconds=seconds))

@@ -53,7 +53,7 @@ from . import (
     withholding,
 )
 from .transaction import Environment, Snapshot, Storage, Transaction
-from .writer import Job, Signed, Writer
+from .writer import Job, Sent, Signed, Writer
 
 T = TypeVar("T")
 
@@ -652,10 +652,10 @@ class Ledger(Connection):
     def _receiving(self, run: str, sent: Submission, via: str) -> Job[shown.Receipt]:
         known = arguments.code(Via, "via", via)
         return Job(
-            lambda t: submissions.submit(t, run, [sent], known)[0],
+            lambda t, batch: submissions.submit(t, run, batch, known),
             self._actor,
             lambda verdict, signed: submissions.reply_to_one(self._store, run, verdict, signed),
-            (run, sent.trial or ""),
+            Sent(run, known, sent),
         )
 
     def _write(self, command: Callable[[Transaction], T]) -> T:

@@ -3,17 +3,18 @@
 import logging
 import threading
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from time import monotonic
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from ..chain import events, merkle
 from ..chain.checkpoints import Checkpoint
 from ..chain.notes import Signer, VerifierKey
 from ..records.errors import IntegrityError, LedgerError, Unavailable
 from ..records.events import RUN_NAME, TRIAL_ID
+from ..records.runs import Submission, Via
 from ..runs.projections import Intake
 from ..store.contract import Log, StoredState
 from .history import require_extension
@@ -37,21 +38,29 @@ class Signed:
     nodes: dict[tuple[int, int], bytes]
 
 
+class Sent(NamedTuple):
+    """A response to a run. Those that one actor sends in the same way are recorded as a batch."""
+
+    run: str
+    via: Via
+    submission: Submission
+
+
 class Job(Generic[T]):
     """A command that waits for its commit. `reply` turns its result into what the caller gets."""
 
     def __init__(
         self,
-        command: Callable[[Transaction], R],
+        command: Callable[[Transaction, list[Submission]], Sequence[R]],
         actor: str,
         reply: Callable[[R, Signed], T],
-        reads: tuple[str, str] | None = None,
+        sent: Sent | None = None,
     ) -> None:
-        """`reads` names a run and a trial, so that those of a group can be fetched at once."""
-        self.reads = reads
+        """`command` gives a result for each job that it runs for, and is given what they sent."""
         self.command = command
         self.actor = actor
         self.reply = reply
+        self.sent = sent
         self.future: Future[T] = Future()
 
 
@@ -82,7 +91,7 @@ class Writer:
 
     def execute(self, command: Callable[[Transaction], T], actor: str) -> tuple[T, Signed]:
         """Run `command` in a transaction. Returns only once that is durable and signed."""
-        return self.wait_for(Job(command, actor, lambda result, signed: (result, signed)))
+        return self.wait_for(Job(lambda t, _: [command(t)], actor, lambda *both: both))
 
     def wait_for(self, job: Job[T]) -> T:
         """Queue a job and wait. At an idle writer the caller commits, so Ctrl-C can stop it."""
@@ -171,17 +180,17 @@ class Writer:
         ended = monotonic()
         self._expected = len(jobs) + len(self._waiting)
         self._expected_until = ended + min(_PATIENCE * (ended - began), _LONGEST_GATHERING)
-        for job, result in zip(jobs, results, strict=True):
+        for job in jobs:
             try:
-                if isinstance(result, LedgerError):
+                if isinstance(result := results[job], LedgerError):
                     raise result
                 job.future.set_result(job.reply(result, signed))
             except Exception as error:
                 job.future.set_exception(error)
 
-    def _commit(self, jobs: list[Job[Any]]) -> tuple[list[Any], Signed]:
+    def _commit(self, jobs: list[Job[Any]]) -> tuple[dict[Job[Any], Any], Signed]:
         """Each job's result, or the refusal that it met before it recorded anything."""
-        results: list[Any] = []
+        results: dict[Job[Any], Any] = {}
         storage, store = self._storage, self._storage.store
         kept, self._kept = self._kept, None
         with store.write(kept.session if kept else None) as session:
@@ -197,15 +206,16 @@ class Writer:
                     session, storage.memory, head, self._intake, self._environment, signer
                 )
             _preload(session.state, jobs)
-            for job in jobs:
+            for batch in _batches(jobs):
                 size = head.frontier.size
-                transaction.actor = job.actor
+                transaction.actor = batch[0].actor
+                sent = [job.sent.submission for job in batch if job.sent]
                 try:
-                    results.append(job.command(transaction))
+                    results.update(zip(batch, batch[0].command(transaction, sent), strict=True))
                 except LedgerError as error:
                     if head.frontier.size != size or isinstance(error, IntegrityError):
                         raise
-                    results.append(error)
+                    results.update(dict.fromkeys(batch, error))
         size, signer = head.frontier.size, transaction.signer
         if size != signed_size:
             note = signer.sign(Checkpoint(signer.key.name, size, head.frontier.root()).text)
@@ -216,7 +226,7 @@ class Writer:
         signed = Signed(note, size, head.nodes)
         self._last = head.prev, signed
         # A refused name is remembered too, and there is no end to those.
-        if not any(isinstance(each, LedgerError) for each in results):
+        if not any(isinstance(each, LedgerError) for each in results.values()):
             self._kept = transaction
         return results, signed
 
@@ -250,10 +260,18 @@ class Writer:
         return self._signer or self._storage.key_file.signer(key)
 
 
+def _batches(jobs: list[Job[Any]]) -> Iterable[list[Job[Any]]]:
+    alike: dict[object, list[Job[Any]]] = defaultdict(list)
+    for job in jobs:
+        alike[(job.actor, job.sent.run, job.sent.via) if job.sent else job].append(job)
+    return alike.values()
+
+
 def _preload(state: StoredState, jobs: list[Job[Any]]) -> None:
+    """Fetch a group's trials at once, whoever sent them."""
     wanted = defaultdict(list)
-    for name, trial in filter(None, (job.reads for job in jobs)):
-        if RUN_NAME.fullmatch(name) and TRIAL_ID.fullmatch(trial):
+    for name, _, submission in (job.sent for job in jobs if job.sent and len(jobs) > 1):
+        if RUN_NAME.fullmatch(name) and TRIAL_ID.fullmatch(trial := submission.trial or ""):
             wanted[name].append(trial)
     for name, trials in wanted.items():
         if len(trials) > 1 and (run := state.run(name)):

@@ -109,7 +109,7 @@ def stored(value: Json, limit: int) -> bytes:
 def require_canonical(value: Json, limit: int) -> None:
     """Require that RFC 8785 can write the value, in at most `limit` bytes, and read it back."""
     stored(value, limit)
-    if isinstance(value, str):
+    if isinstance(value, str) or is_plain(value):
         return
     if not _has_text_keys(value):
         raise Unfit("has a key that is not a string")

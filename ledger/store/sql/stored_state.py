@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import orjson
+
 from ...records.access import Grant
 from ...records.events import EventType
 from ...records.runs import RegisteredSuite, Remark, Run, Trial
@@ -218,8 +220,10 @@ class SqlState(ABC):
     def preload(self, run: Run, trial_ids: list[str]) -> None:
         """One query for a batch costs a third of what one for each of its trials does."""
         sql = f"SELECT * FROM trials WHERE run = ? AND id {self._AMONG}"
-        for row in self._execute(sql, run.plan.seq, codec.text(trial_ids)):
-            self._trials.setdefault(row[:2], codec.trial(row))
+        seq, held = run.plan.seq, self._trials
+        if absent := [each for each in trial_ids if (seq, each) not in held]:
+            for row in self._execute(sql, seq, orjson.dumps(absent).decode()):
+                held[row[:2]] = codec.trial(row)
 
     def trial_of_case(self, run: Run, case_id: str, repetition: int) -> Trial | None:
         values = run.plan.suite, case_id, run.plan.seq, repetition
