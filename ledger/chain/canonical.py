@@ -6,7 +6,6 @@ from itertools import chain
 from typing import Any
 
 import orjson
-import rfc8785
 
 from ..records.strict_json import Json
 
@@ -26,6 +25,8 @@ def canonical(value: Json) -> bytes:
             value if type(value) is str else _plain(value), option=orjson.OPT_SORT_KEYS
         )
     except _NotPlain:
+        import rfc8785
+
         return rfc8785.dumps(value)
     except orjson.JSONEncodeError as error:
         raise ValueError(str(error)) from None

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from itertools import islice, takewhile
 
-from ..chain import policies
 from ..chain.checkpoints import Checkpoint
 from ..chain.cosignatures import NoteKey, time_of
 from ..chain.keys import Keys
@@ -22,6 +21,8 @@ _CONSIDERED = 100
 
 def keep(note: str, witnesses: Sequence[str]) -> Draft:
     """Record a checkpoint whose lines are the ledger's, then a true one of each witness in turn."""
+    from ..chain import policies
+
     keys, parsed = list(map(NoteKey.parse, witnesses)), Note.parse(note)
     if not 1 <= len(keys) == len({key.public for key in keys}) <= policies.WITNESSES:
         why = f"witnesses: give 1 to {policies.WITNESSES} keys, each of them once."

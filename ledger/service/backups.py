@@ -17,7 +17,7 @@ from ..records.errors import IntegrityError, InvalidInput, Refused, Unavailable
 from ..store import disk
 from ..store.key_file import KeyFile, Locked
 from ..store.sqlite.database import CHECKPOINT, DATABASE, DATABASE_FILES, SqliteStore
-from . import history
+from . import extending, history
 from .opening import KEY, LEDGER_FILES, open_storage
 from .transaction import Storage
 
@@ -120,12 +120,12 @@ def _copy(source: Path, storage: Storage, scratch: Path) -> _Copy:
             for blob_id in blob_order(event):
                 log.get(blob_id)  # Reading a blob checks it against its id.
             holds_redacted |= any(each in log for each in history.erased_by(event))
-        tree, keys = history.frontier(log), storage.keys(log)
+        tree, keys = extending.frontier(log), storage.keys(log)
         if keys.current != key:
             raise Unavailable("key_rotated", "The key was rotated during the copy. Try again.")
         with suppress(IntegrityError):
             signed = Checkpoint.verified(note, keys)
-        if signed and not history.extends(log, signed):
+        if signed and not extending.extends(log, signed):
             raise IntegrityError(
                 "behind_checkpoint",
                 f"{source} has {tree.size:,} events, which do not extend the {signed.size:,} "
@@ -152,14 +152,14 @@ def _newest(scratch: Path, notes: list[str]) -> tuple[bool, int, str]:
     """The checkpoint to keep: one that the copy is behind, if there is any, and the largest."""
     with closing(SqliteStore(scratch)) as copy, copy.read() as session:
         return max(
-            (not history.extends(session.log, signed), signed.size, note)
+            (not extending.extends(session.log, signed), signed.size, note)
             for note, signed in zip(notes, map(Checkpoint.unverified, notes), strict=True)
         )
 
 
 def _of_its_ledger(copy: _Copy, anchor: Anchor) -> str:
     try:
-        if history.may_follow_a_rotation(anchor.note, copy.keys, copy.size):
+        if extending.may_follow_a_rotation(anchor.note, copy.keys, copy.size):
             raise Refused(
                 "another_ledger",
                 f"{anchor.name} is signed by a key that this backup does not know. If the key was "

@@ -21,7 +21,7 @@ from ..store.checking import CheckedState, Memory
 from ..store.contract import Session, newer
 from ..store.key_file import KeyFile
 from ..store.sqlite.scratch import ScratchStore
-from . import commands, history, opening
+from . import commands, extending, history, opening
 from .transaction import Snapshot, Storage
 
 _READER = Grant("reader", Role.AUDITOR, None, None)
@@ -96,7 +96,7 @@ def _fault(failure: Failure) -> Fault:
 def _fill(session: Session, bundle: Bundle, verdict: Verdict) -> None:
     history.append(session, bundle)
     log, state, signed = session.log, session.state, Checkpoint.unverified(bundle.note)
-    if log.size() != signed.size or not history.extends(log, signed):
+    if log.size() != signed.size or not extending.extends(log, signed):
         raise IntegrityError("wrong_root", "The bundle changed while it was being read.")
     for each in verdict.runs:
         # Replay can tell that reserves opened, even where the list of trials is withheld.

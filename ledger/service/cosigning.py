@@ -1,11 +1,11 @@
 """Keeping cosigned checkpoints, and what rests on them: a run's leave to begin, and proofs."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from ..chain import blobs, merkle
 from ..chain.checkpoints import Checkpoint
 from ..chain.notes import encode_base64
-from ..chain.policies import Policy
 from ..records.errors import IntegrityError, InvalidInput, NotFound
 from ..records.events import EventType
 from ..records.runs import Run
@@ -13,6 +13,9 @@ from ..records.witnessing import POLICY, Cosigned, Proof
 from ..runs import lifecycle, witnessing
 from .stored_evidence import StoredEvidence
 from .transaction import Snapshot, Storage, Transaction
+
+if TYPE_CHECKING:
+    from ..chain.policies import Policy
 
 
 def keep(transaction: Transaction, storage: Storage, note: str, vkeys: Sequence[str]) -> Cosigned:
@@ -68,11 +71,13 @@ def is_awaited(snapshot: Snapshot, run: Run) -> bool:
     return False
 
 
-def _frozen_policy(snapshot: Snapshot, run: Run) -> Policy | None:
+def _frozen_policy(snapshot: Snapshot, run: Run) -> "Policy | None":
     ids = snapshot.event(run.plan.seq).blobs.get(POLICY)
     content = blobs.whole(snapshot.log, ids) if ids else None
     if content is None:
         return None
+    from ..chain.policies import Policy
+
     try:
         policy = Policy.parse(content.decode(errors="replace"))
     except InvalidInput:

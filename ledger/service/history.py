@@ -1,67 +1,19 @@
-"""Work on the log as a whole: checking, folding, exporting and extending it."""
+"""Work on the log as a whole: checking it, folding it, and adding a bundle to it."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
-from itertools import chain, islice, takewhile
-from typing import BinaryIO
+from itertools import islice
 
 from ..audit import bundle
-from ..chain import events, merkle
+from ..chain import events
 from ..chain.blobs import Blobs
-from ..chain.checkpoints import Checkpoint
-from ..chain.keys import Keys
 from ..protocols import registry
 from ..records.errors import IntegrityError
 from ..records.events import FORMAT_VERSION, Event, EventType
-from ..records.lines import Lines
-from ..records.ordering import STAGE_ITEMS, slices
-from ..runs import gradings
 from ..runs.projections import Projector
 from ..store.contract import Debt, Entry, Log, Session, StoredState, damaged, newer
-from ..store.disk import successor_advice
 from ..store.sql import steps
-from . import fetching
-from .transaction import Snapshot, Storage
-
-
-def frontier(log: Log, size: int | None = None) -> merkle.Frontier:
-    size = log.size() if size is None else size
-    return merkle.Frontier(size, [log.node(*peak) for peak in merkle.subtrees(0, size)])
-
-
-def extends(log: Log, signed: Checkpoint) -> bool:
-    """Whether the log begins with the events that a checkpoint signed."""
-    tree = frontier(log)
-    if signed.size > tree.size:
-        return False
-    proof = merkle.consistency_proof(signed.size, tree.size, log.node)
-    return merkle.extends(tree.root(), tree.size, signed.root, signed.size, proof)
-
-
-def may_follow_a_rotation(note: str, keys: Keys, size: int) -> bool:
-    """Whether a checkpoint is of this origin, beyond a log's `size`, and by none of its keys."""
-    stated = Checkpoint.unverified(note)
-    is_beyond = stated.origin == keys.first.name and stated.size > size
-    return is_beyond and not keys.may_have_signed(note)
-
-
-def require_extension(storage: Storage, log: Log, note: str) -> int | None:
-    """Refuse a log that forks from its last checkpoint. Returns that one's size, unless torn."""
-    keys = storage.keys(log)
-    try:
-        signed = Checkpoint.unverified(note)
-        if not may_follow_a_rotation(note, keys, log.size()):
-            Checkpoint.verified(note, keys)
-    except IntegrityError:
-        return None
-    if extends(log, signed):
-        return signed.size
-    raise IntegrityError(
-        "behind_checkpoint",
-        f"This ledger has {log.size()} events, which do not extend the {signed.size} that it "
-        f"last signed, so it will not sign again. Restore a newer copy, or "
-        f"{successor_advice(storage.store.location)}",
-    )
+from .extending import frontier
 
 
 def checked_events(log: Log, start: int = 0) -> Iterator[tuple[Event, int]]:
@@ -148,53 +100,3 @@ def append(
         if any(each in log for each in erased_by(event)):
             held.append(event)
     return held
-
-
-def export(
-    snapshot: Snapshot,
-    note: str,
-    file: BinaryIO,
-    runs: Sequence[str] | None,
-    with_blobs: bool,
-    start: int,
-) -> None:
-    """Write the events from `start` that `note` signed as a bundle.
-
-    It has all blobs, or those of some runs, of the runs that grade them, and of their studies.
-    """
-    log, size = snapshot.log, Checkpoint.unverified(note).size
-    chosen = list(map(snapshot.run, runs or ()))
-    chosen += [each for one in chosen for each in gradings.of(snapshot.state, one).values()]
-    owners = {name for each in chosen for name in (each.name, each.plan.suite)}
-    whole = (each for each in snapshot.studies() if owners.issuperset(each.runs))
-    owners |= {snapshot.event(each.frozen["seq"]).hash for each in whole}
-    if log.size() < size:
-        raise IntegrityError("behind_checkpoint", "The ledger is behind its own checkpoint.")
-
-    def ids(entry: Entry) -> list[str]:
-        if runs is None:
-            return entry.blob_ids()
-        event = entry.event()
-        return bundle.blob_order(event) if (event.run or event.hash) in owners else []
-
-    write_bundle(file, log, note, start, ids if with_blobs else lambda _: ())
-
-
-def write_bundle(
-    file: BinaryIO, log: Log, note: str, start: int, chosen: Callable[[Entry], Iterable[str]]
-) -> None:
-    """Write the events from `start` that `note` signed, with the blobs `chosen` of each."""
-    size, named = Checkpoint.unverified(note).size, Lines()
-
-    def bodies() -> Iterator[bytes]:
-        nonlocal named
-        named = Lines()
-        signed = takewhile(lambda entry: entry.seq < size, log.entries(start - 1))
-        for some in slices(signed, STAGE_ITEMS):
-            named.append(" ".join(chain.from_iterable(map(chosen, some))).encode())
-            yield from [entry.body for entry in some]
-
-    def blobs() -> Iterator[bytes]:
-        return fetching.held(log, chain.from_iterable(line.decode().split() for line in named))
-
-    bundle.write(file, note, bodies, blobs)

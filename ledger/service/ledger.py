@@ -1,4 +1,7 @@
-"""`Ledger`: a ledger in a folder or a database. `Connection` documents its methods."""
+"""`Ledger`: a ledger in a folder or a database. `Connection` documents its methods.
+
+What few commands need is imported as it is used, so that the others start sooner.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
@@ -7,10 +10,8 @@ from functools import partial, wraps
 from inspect import isfunction
 from os import PathLike
 from pathlib import Path
-from typing import Any, BinaryIO, Self, TypeVar
+from typing import TYPE_CHECKING, Any, BinaryIO, Self, TypeVar
 
-from ..audit.verdict import Verdict
-from ..protocols import suite_checks
 from ..records import limits
 from ..records import views as shown
 from ..records.access import ACTIONS, Action, Grant, Role
@@ -32,28 +33,23 @@ from ..store.disk import StorageErrors
 from ..store.key_file import Locked
 from . import (
     arguments,
-    baselines,
     commands,
-    comparing,
     cosigning,
     deriving,
     freezing,
-    history,
     opening,
-    publishing,
-    rebuilding,
-    redacting,
     reporting,
     scoping,
     scoring,
     showing,
     stepping,
-    studying,
     submissions,
-    withholding,
 )
 from .transaction import Environment, Snapshot, Storage, Transaction
 from .writer import Job, Sent, Signed, Writer
+
+if TYPE_CHECKING:
+    from ..audit.verdict import Verdict
 
 T = TypeVar("T")
 
@@ -142,7 +138,7 @@ class Ledger(Connection):
         return self._storage.unchecked(None)
 
     @property
-    def verdict(self) -> Verdict | None:
+    def verdict(self) -> "Verdict | None":
         """What verifying the bundle that this reads found. None for a ledger."""
         return self._storage.verified()
 
@@ -160,6 +156,8 @@ class Ledger(Connection):
     # Planning
 
     def register(self, suite: Suite) -> shown.SuiteView:
+        from ..protocols import suite_checks
+
         with StorageErrors():
             checked = suite_checks.checked(suite)
         return showing.of_suite(self._register(checked))
@@ -193,6 +191,8 @@ class Ledger(Connection):
         return self.run(run)
 
     def freeze_study(self, study: str, design: JsonObject) -> StudyView:
+        from . import studying
+
         self._write(studying.freezing(study, design))
         return self.study(study)
 
@@ -383,6 +383,8 @@ class Ledger(Connection):
         role: str | None = None,
         copies: bool = False,
     ) -> shown.Recorded:
+        from . import redacting
+
         why = commands.reason(reason, by)
         with self._read() as snapshot:
             wanted = redacting.Wanted(trial, event, inputs, role, copies)
@@ -465,12 +467,16 @@ class Ledger(Connection):
     def compare(
         self, a: str, b: str, *, shared_cases: bool = False, metric: str | None = None
     ) -> Comparison:
+        from . import comparing
+
         with self._read() as snapshot:
             self._require_reach(snapshot, a, b)
             runs = snapshot.run(a), snapshot.run(b)
             return comparing.compare(snapshot, *runs, shared_cases, metric)
 
     def gate(self, run: str, limits: JsonObject | None = None) -> shown.GateResult:
+        from . import baselines
+
         with self._read() as snapshot:
             self._require_reach(snapshot, (limits or {}).get("baseline"))
             return baselines.gate(snapshot, snapshot.run(run), limits)
@@ -482,16 +488,22 @@ class Ledger(Connection):
             return showing.responses(snapshot, snapshot.run(run), after or "", limit)
 
     def studies(self, *, after: int | None = None, limit: int = limits.PAGE_DEFAULT) -> StudyPage:
+        from . import studying
+
         with self._read() as snapshot:
             return studying.listed(self._studies(snapshot), after or 0, limit)
 
     def study(self, study: str) -> StudyView:
+        from . import studying
+
         with self._read() as snapshot:
             return self._fit_table(
                 snapshot, studying.report(snapshot, studies.named(self._studies(snapshot), study))
             )
 
     def table(self, run: Sequence[str]) -> StudyView:
+        from . import studying
+
         with self._read() as snapshot:
             self._require_reach(snapshot, *run)
             return self._fit_table(snapshot, studying.table(snapshot, run))
@@ -537,10 +549,12 @@ class Ledger(Connection):
         start: int = 0,
         cosigned: int | None = None,
     ) -> None:
+        from . import exporting
+
         note = self.checkpoint()
         with self._read() as snapshot:
             note = note if cosigned is None else cosigning.note_of(snapshot, cosigned)
-            history.export(snapshot, note, file, arguments.names("run", run), blobs, start)
+            exporting.export(snapshot, note, file, arguments.names("run", run), blobs, start)
 
     def publish(
         self,
@@ -550,6 +564,8 @@ class Ledger(Connection):
         withhold: Sequence[str] | None = None,
         cosigned: int | None = None,
     ) -> None:
+        from . import publishing, withholding
+
         withheld = withholding.implied(withhold or ())
         signer = self._write(lambda t: t.signer)
         with ExitStack() as reading:
@@ -561,6 +577,8 @@ class Ledger(Connection):
             publishing.publish(snapshot, note, file, name, withheld, signer)
 
     def rebuild(self) -> shown.Rebuilt:
+        from . import rebuilding
+
         return rebuilding.rebuild(self._storage, self._stepper)
 
     # Witnesses

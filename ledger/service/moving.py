@@ -19,7 +19,7 @@ from ..runs.projections import Projector
 from ..store import disk
 from ..store.contract import Fence, Log, Session, Store
 from ..store.key_file import KeyFile
-from . import history, opening
+from . import extending, history, opening
 from .auditing import verify_ledger
 from .transaction import Storage
 
@@ -83,8 +83,8 @@ def _copy_and_retire(old: Storage, new: Store, target: Location) -> Fence:
     with old.store.write() as session:
         # A role that could not set the fence should learn so before the long work.
         session.log.set_fence(None)
-        history.require_extension(old, session.log, old.store.checkpoint())
-        key, tree = old.keys(session.log).current, history.frontier(session.log)
+        extending.require_extension(old, session.log, old.store.checkpoint())
+        key, tree = old.keys(session.log).current, extending.frontier(session.log)
     signer = _bring_key(old.key_file, opening.key_file_of(target), key)
     note = signer.sign(Checkpoint(key.name, tree.size, tree.root()).text)
     with new.read() as session:

@@ -24,7 +24,7 @@ from ..records.events import Event
 from ..store import disk
 from ..store.contract import Entry, Log
 from .auditing import LogSource
-from .history import frontier
+from .extending import frontier
 
 PROOFS = "proofs"
 _HELD = "held.checkpoint"

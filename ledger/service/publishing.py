@@ -31,7 +31,7 @@ from ..records.views import RunView
 from ..runs import corrections, gradings, lifecycle
 from ..runs.families import Families
 from ..store.contract import Log
-from . import history, reporting, showing, studying, withholding
+from . import exporting, reporting, showing, studying, withholding
 from .stored_evidence import families_of
 from .transaction import Snapshot
 
@@ -85,7 +85,7 @@ def publish(
     log, chosen = snapshot.log, _chooser(snapshot, study, runs, withheld)
 
     with tempfile.TemporaryFile() as made, zipfile.ZipFile(file, "w") as archive:
-        history.write_bundle(made, log, note, 0, lambda entry: chosen(entry.event()))
+        exporting.write_bundle(made, log, note, 0, lambda entry: chosen(entry.event()))
         made.seek(0)
         digest = hashlib.file_digest(made, "sha256").hexdigest()
         statement = envelopes.Statement(BUNDLE, digest, publication)

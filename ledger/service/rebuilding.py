@@ -10,7 +10,7 @@ from ..records.errors import IntegrityError
 from ..records.ordering import slices
 from ..records.views import Rebuilt
 from ..store.contract import Reference, Store, WrongRow
-from . import history, stepping
+from . import extending, history, stepping
 from .transaction import Storage
 
 _ROUNDS = 3
@@ -26,7 +26,7 @@ def rebuild(storage: Storage, stepper: stepping.Stepper) -> Rebuilt:
         else:
             session.reset()
             history.Fold(session.state).follow(session.log)
-        history.require_extension(storage, session.log, store.checkpoint())
+        extending.require_extension(storage, session.log, store.checkpoint())
         return {"events": session.log.size(), "runs": session.state.count_runs()}
 
 
@@ -45,7 +45,7 @@ def _mend(storage: Storage, stepper: stepping.Stepper) -> bool:
             with ExitStack() as reading:
                 session = reading.enter_context(store.read())
                 fold.follow(session.log)
-                history.require_extension(storage, session.log, note)
+                extending.require_extension(storage, session.log, note)
                 try:
                     with reading.pop_all():
                         # Rows that are owed would all count as wrong.

@@ -11,7 +11,7 @@ from ..records.sign_ins import SignIns
 from ..records.views import Receipt
 from ..store.contract import fenced
 from ..store.key_file import Locked
-from . import history, opening, reporting
+from . import extending, opening, reporting
 from .keeping_keys import unlock
 from .ledger import Holder, Ledger
 
@@ -118,6 +118,6 @@ class Health:
             if log.fence():
                 raise fenced()
             if self._signs:
-                history.require_extension(storage, log, note)
+                extending.require_extension(storage, log, note)
                 if (key := storage.keys(log).current) != self._opened:
                     self._opened = storage.key_file.signer(key).key

@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from os import urandom
 from tempfile import SpooledTemporaryFile
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from ..audit.verdict import Verdict
 from ..chain import events, merkle
 from ..chain.blobs import SALT_BYTES, blob_id
 from ..chain.checkpoints import Checkpoint
@@ -30,6 +29,9 @@ from ..store.checking import CheckedState, Memory
 from ..store.contract import Debt, Entry, Log, Session, Store, Unfinished
 from ..store.key_file import KeyFile
 from ..store.sql import steps
+
+if TYPE_CHECKING:
+    from ..audit.verdict import Verdict
 
 _new = tuple.__new__
 
@@ -148,7 +150,7 @@ class Storage:
             self.memory.records["keys"] = last, keys
         return keys
 
-    def verified(self) -> Verdict | None:
+    def verified(self) -> "Verdict | None":
         """What verifying it found. Only a bundle is verified as it is opened."""
         return None
 

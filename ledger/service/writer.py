@@ -17,7 +17,7 @@ from ..records.events import RUN_NAME, TRIAL_ID
 from ..records.runs import Submission, Via
 from ..runs.projections import Intake
 from ..store.contract import Log, StoredState
-from .history import require_extension
+from .extending import require_extension
 from .transaction import Environment, Head, Storage, Transaction
 
 T = TypeVar("T")
