@@ -116,12 +116,12 @@ def grade_run(
     from ..collect.asking import Wishes
 
     wishes = wishes or Wishes({}, Access(), trust_plan=True)
-    if ledger.run(run)["state"] in ("open", "sealed"):
+    if ledger.run(run, context=False)["state"] in ("open", "sealed"):
         _score(ledger, run)
     report = cast(dict[str, Any], ledger.report(run, trials=False))
     metrics = _chosen(run, report.get("metrics", {}), metric)
     _require_same_judge(ledger, metrics, wishes.settings)
-    awaits = ledger.run(run).get("awaits_grading", [])
+    awaits = ledger.run(run, context=False).get("awaits_grading", [])
     kinds = {name: figures["kind"] for name, figures in metrics.items() if name in awaits}
     require_gradable(kinds.values(), programs)
     # Every job is made first, so that no judge is paid before a later one proves unusable.

@@ -62,7 +62,7 @@ def import_(
                     "Running it again is safe."
                 )
             raise
-        view = ledger.run(run)
+        view = ledger.run(run, context=False)
     if refused := done.failures_refused:
         raise Refused(
             "failures_refused",

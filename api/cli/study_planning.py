@@ -138,7 +138,8 @@ def _registered(ledger: Connection, study: StudyFile) -> dict[str, str]:
 def _differences(ledger: Connection, cell: Cell) -> Iterator[str]:
     entry = cell.entry
     wanted = cell.terms | {"candidate": entry.candidate, "settings": cell.settings}
-    return resuming.plan_differences(ledger.run(entry.run), entry.column.suite, wanted)
+    view = ledger.run(entry.run, context=False)
+    return resuming.plan_differences(view, entry.column.suite, wanted)
 
 
 def _require_unchanged(

@@ -46,13 +46,13 @@ class Runner:
 
     def _run(self, cell: Cell) -> int:
         ledger, entry = self.ledger, cell.entry
-        view = ledger.run(entry.run)
+        view = ledger.run(entry.run, context=False)
         if view["state"] == "abandoned" or view["retracted"]:
             return 0
         if view["state"] == "open":
             if code := self._collect(cell, view):
                 return code
-            view = ledger.run(entry.run)
+            view = ledger.run(entry.run, context=False)
         if view["state"] != "sealed" and not view.get("awaits_grading"):
             return 0
         judging = self._wishes(entry.column.judge.get("base_url"))

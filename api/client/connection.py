@@ -29,7 +29,7 @@ def connect(folder: Location | None, url: str | None, token: str | None) -> Conn
 
 def require_unused(ledger: Connection, run: str) -> None:
     try:
-        ledger.run(run)
+        ledger.run(run, context=False)
     except NotFound:
         return
     raise Refused(

@@ -128,7 +128,6 @@ class Client(Connection):
     redact = _remote(Connection.redact, "POST", f"{_RUN}/redactions")
     suites = _remote(Connection.suites, "GET", "/v1/suites")
     runs = _remote(Connection.runs, "GET", "/v1/runs")
-    run = _remote(Connection.run, "GET", _RUN)
     findings = _remote(Connection.findings, "GET", f"{_RUN}/findings")
     trial = _remote(Connection.trial, "GET", _TRIAL)
     rejections = _remote(Connection.rejections, "GET", f"{_RUN}/rejections")
@@ -257,6 +256,14 @@ class Client(Connection):
             sent = [self._threads.submit(functools.partial(claim, trial)) for trial in some]
             attempts += filter(None, (each.result() for each in sent))
         return {"outcomes": outcomes, "attempts": attempts}
+
+    def run(self, run: str, *, context: bool = True) -> shown.RunView:
+        """The context is left out here, since an earlier server would refuse the argument."""
+        reply = self._call("GET", _RUN.format(run=segment(run)), {}, b"")
+        view = cast(shown.RunView, self._shaped(shown.RunView, reply))
+        if not context:
+            view.pop("context", None)
+        return view
 
     def score(self, run: str, *, trials: bool = True) -> shown.ReportView:
         return self._report("POST", run, "score", trials)

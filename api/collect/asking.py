@@ -115,7 +115,7 @@ def jobs_for(ledger: Connection, runs: Sequence[str], wishes: Wishes) -> list[Mo
     """A job for each run. It raises every fault that can be known without writing or calling."""
     jobs: list[ModelJob] = []
     for run in dict.fromkeys(runs):
-        view, page = ledger.run(run), ledger.trials(run, limit=_SAMPLE)
+        view, page = ledger.run(run, context=False), ledger.trials(run, limit=_SAMPLE)
         protocol = protocol_of(view)
         require_collectable(view)
         spool = Spool(wishes.spool, view, wishes.receipts)

@@ -261,7 +261,7 @@ class Job(Courier):
         return every("trials", self._ask, self.ledger.trials, self.run, state=state, limit=_PAGE)
 
     def count(self) -> None:
-        self.view = self._ask(self.ledger.run, self.run)
+        self.view = self._ask(self.ledger.run, self.run, context=False)
 
     def take_stock(self) -> None:
         """Bring `view`, `missing` and `finished` up to date."""

@@ -78,7 +78,7 @@ def find(
 
 def planned(ledger: Connection, name: str) -> RunView | None:
     try:
-        return ledger.run(name)
+        return ledger.run(name, context=False)
     except NotFound:
         return None
 

@@ -75,7 +75,7 @@ def run_import(
     ledger: Connection, request: Request, done: Imported, progress: Callable[[str, int], None]
 ) -> None:
     """Check and record every row. `done` is kept up to date, so it is true even if this raises."""
-    view = ledger.run(request.run)
+    view = ledger.run(request.run, context=False)
     _require_usable(request)
     grade = _grade(view)
     with ExitStack() as stack:

@@ -215,8 +215,11 @@ class Connection(Protocol):
     ) -> shown.RunPage:
         """A page of the runs that match every filter. `suite` is an id or a name."""
 
-    def run(self, run: str) -> shown.RunView:
-        """A run's state and counts and, for those who may read results, its context."""
+    def run(self, run: str, *, context: bool = True) -> shown.RunView:
+        """A run's state and counts and, for those who may read results, its context.
+
+        The context takes longer the more runs there are, so leave it out to follow a run's counts.
+        """
 
     def report(self, run: str, *, trials: bool = True) -> shown.ReportView:
         """The stored report with its `context`. For a large run, page `findings` for `trials`."""

@@ -317,7 +317,7 @@ class Ledger(Connection):
         if self._fill(run, self._actor):
             return self.run(run)
         # The seal records the counts, so have them checked first, outside the lock.
-        self.run(run)
+        self.run(run, context=False)
         return self._step(run, lifecycle.seal)
 
     def score(self, run: str, *, trials: bool = True) -> shown.ReportView:
@@ -417,11 +417,11 @@ class Ledger(Connection):
         with self._read() as snapshot:
             return showing.runs(snapshot, wanted, after or 0, limit, self._grant)
 
-    def run(self, run: str) -> shown.RunView:
+    def run(self, run: str, *, context: bool = True) -> shown.RunView:
         with self._read() as snapshot:
             found = snapshot.run(run)
             view = showing.of_run(snapshot, found, self._may(Action.READ))
-            if self._may(Action.READ):
+            if context and self._may(Action.READ):
                 view["context"] = reporting.context_of(snapshot, found)
                 self._fit_context(snapshot, run, view["context"])
             return view
