@@ -387,6 +387,8 @@ def rescore(
             _require_correction(ledger, view, suite)
         judge = _new_judge(ledger, view, suite, judge)
         planning.stored_form("--intake", rule)
+        if suite:
+            planning.require_storable(suite.definition, _derived_terms(ledger, view, rule, judge))
         if metric:
             _require_metric(view, suite, metric)
         suite_id = ledger.register(suite)["id"] if suite else None
@@ -405,6 +407,22 @@ def rescore(
     if not wants_json():
         which = ["--metric", metric] if metric else []
         advise("To see what changed", place, "compare", run, source, *which)
+
+
+def _derived_terms(
+    ledger: Connection, source: RunView, rule: JsonObject | None, judge: JsonObject
+) -> JsonObject:
+    """The terms that a rescore will freeze, to be weighed before its suite is registered."""
+    plan = source["plan"]
+    has_own_rule = any(each["code"] == "own_intake" for each in source["context"]["warnings"])
+    terms = {
+        "candidate": source["candidate"],
+        "split": plan["split"],
+        "settings": ledger.trials(source["run"], limit=1)["settings"] or None,
+        "intake": plan["intake"] if rule is None and has_own_rule else rule,
+        "judge": judge or plan.get("judge"),
+    }
+    return {name: value for name, value in terms.items() if value is not None}
 
 
 def _values(view: RunView) -> dict[str, float | None]:

@@ -146,10 +146,18 @@ def stored_form(name: str, value: Json) -> bytes:
     return content
 
 
+def with_usual_intake(definition: Definition | None, given: JsonObject) -> JsonObject:
+    """A plan's terms, with the suite's intake rule unless they have their own."""
+    terms = dict(given)
+    if definition and "intake" in definition.manifest:
+        terms.setdefault("intake", definition.manifest["intake"])
+    return terms
+
+
 def require_storable(definition: Definition, terms: JsonObject) -> None:
     """Refuse terms that are too large together, with the suite's rule if they have none."""
-    usual = {key: definition.manifest[key] for key in ("intake",) if key in definition.manifest}
-    stored_form("The plan's terms together, with its note and intake rule", usual | terms)
+    whole = with_usual_intake(definition, terms)
+    stored_form("The plan's terms together, with its note and intake rule", whole)
 
 
 def _faults(proposal: Proposal, own_terms: Collection[str]) -> Iterator[Fault]:

@@ -27,7 +27,7 @@ from ..records.runs import (
     Via,
 )
 from ..records.strict_json import JsonObject
-from ..runs import collection, corrections, lifecycle
+from ..runs import collection, corrections, lifecycle, planning
 from ..store.contract import Unfinished, damaged
 from . import freezing, stepping, submissions
 from .stepping import Prepared
@@ -72,7 +72,7 @@ def derivation(
     }
     terms = {key: value for key, value in terms.items() if value is not None}
     if (begun := snapshot.state.run(new_name)) and begun.state in (RunState.OPEN, RunState.SEALED):
-        same = name, suite.id, freezing.with_usual_intake(suite, terms)
+        same = name, suite.id, planning.with_usual_intake(suite.definition, terms)
         if (begun.plan.derived_from, begun.plan.suite, begun.plan.terms) == same:
             return Prepared(lambda _: None)
     proposal = Proposal(

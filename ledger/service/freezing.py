@@ -13,7 +13,6 @@ from ..records.errors import InvalidInput
 from ..records.interface import Attached
 from ..records.lines import terminated
 from ..records.runs import Proposal, RegisteredSuite, Run
-from ..records.strict_json import JsonObject
 from ..records.suites import Suite
 from ..runs import contents, planning
 from ..runs.state import run_of, suite_of
@@ -48,14 +47,6 @@ def registration(snapshot: Snapshot, suite: Suite) -> Prepared[RegisteredSuite]:
     return Prepared(command, stepping.ahead(len(suite.cases), parts["cases"], parts["inputs"]))
 
 
-def with_usual_intake(suite: RegisteredSuite, given: JsonObject) -> JsonObject:
-    """A plan's terms, with the suite's intake rule unless they have their own."""
-    terms = dict(given)
-    if suite.definition and "intake" in suite.definition.manifest:
-        terms.setdefault("intake", suite.definition.manifest["intake"])
-    return terms
-
-
 def _parts(content: bytes | BufferedIOBase) -> Iterable[bytes]:
     if isinstance(content, bytes):
         return [content]
@@ -73,7 +64,7 @@ def plan(
     """The command that freezes the plan."""
     suite = snapshot.suite(suite_id)
     protocol = registry.require(suite.protocol)
-    terms = with_usual_intake(suite, proposal.terms or {})
+    terms = planning.with_usual_intake(suite.definition, proposal.terms or {})
     for name, value in terms.items():
         planning.stored_form(name, value)
     stored_terms = planning.stored_form("plan", terms)

@@ -62,6 +62,16 @@ def in_turn(rounds, **sides):
     return results
 
 
+def around(usual, tenfold, settings):
+    """The results of up to three passes at the usual size, and of one at ten times that amid them.
+
+    A short pass may fall wholly in a fast or a slow spell of the machine, and a long one will not.
+    """
+    first, long = usual(), tenfold()
+    short = [first, *(usual() for _ in range(min(3, settings.rounds) - 1))]
+    return [long] * len(short), short
+
+
 def _number(value):
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 

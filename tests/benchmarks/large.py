@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from evidence_ledger.api import starter
 from tests.benchmarks import workload
-from tests.benchmarks.figures import Figure, in_turn
+from tests.benchmarks.figures import Figure, around, in_turn
 from tests.benchmarks.last_release import last_release
 from tests.release.releases import THIS
 
@@ -42,18 +42,19 @@ def beside_the_release(settings):
 
 
 def growth(settings):
-    """One pass at each size, since the larger takes minutes."""
     small, large = map(settings.sized, (100_000, 1_000_000))
     write_suite, respond = INTAKES["text"]
-    before, after = (
-        whole_run(settings.folder / "run", write_suite(settings.folder / name, size), respond)
-        for name, size in (("small", small), ("large", large))
+    suites = (
+        write_suite(settings.folder / n, size) for n, size in (("small", small), ("large", large))
+    )
+    passes = around(
+        *(partial(whole_run, settings.folder / "run", s, respond) for s in suites), settings
     )
     for step in STEPS:
-        times = [after[step].seconds], [before[step].seconds]
+        times = ([each[step].seconds for each in side] for side in passes)
         yield Figure(f"`{step}`, {large:,} trials", f"{small:,} trials", "s", *times, at_most=12)
     for step in STEPS:
-        peaks = [after[step].megabytes], [_MEGABYTES]
+        peaks = [passes[0][0][step].megabytes], [_MEGABYTES]
         yield Figure(f"`{step}`, memory", f"{_MEGABYTES} MB", "MB", *peaks, at_most=1)
 
 

@@ -14,7 +14,7 @@ _UNSCORED = 50
 class Unread(Ledger):
     """It records what a `Ledger` does. Its replies, which would list every sibling, are empty."""
 
-    def run(self, run):
+    def run(self, run, *, context=True):
         return {"run": run}
 
     def report(self, run, *, trials=True):

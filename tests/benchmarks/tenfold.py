@@ -4,10 +4,11 @@ Candidates and judges are the `constant` provider, so all the time is the ledger
 """
 
 import json
+from itertools import count
 
 from evidence_ledger import Ledger
 from tests.benchmarks import large, workload
-from tests.benchmarks.figures import Figure
+from tests.benchmarks.figures import Figure, around
 
 _JUDGE = "constant:4"
 _QUALITY = {
@@ -56,11 +57,15 @@ def study(settings):
 
 
 def _figures(settings, whole, *sizes):
-    """One pass at each of two sizes, the larger first. Each is its title and what `whole` takes."""
-    tenfold, usual = (whole(settings.folder / str(n), size) for n, (_, size) in enumerate(sizes))
-    for work in tenfold:
-        times = [tenfold[work].seconds], [usual[work].seconds]
-        yield Figure(f"{work}, {sizes[0][0]}", sizes[1][0], "s", *times, at_most=12)
+    """Each of two sizes, the larger first, is its title and what `whole` takes."""
+    folders = (settings.folder / str(number) for number in count())
+    (long_title, long), (title, usual) = sizes
+    passes = around(
+        lambda: whole(next(folders), usual), lambda: whole(next(folders), long), settings
+    )
+    for work in passes[0][0]:
+        times = ([each[work].seconds for each in side] for side in passes)
+        yield Figure(f"{work}, {long_title}", title, "s", *times, at_most=12)
 
 
 def _new_ledger(folder):

@@ -1,10 +1,14 @@
+import json
+from hashlib import sha256
+
 import pytest
 import rfc8785
 from hypothesis import example, given
 from hypothesis import strategies as st
 
 from evidence_ledger.chain import blobs
-from evidence_ledger.chain.canonical import canonical
+from evidence_ledger.chain.canonical import canonical, canonical_each
+from evidence_ledger.protocols.shared import suite_values
 from tests.service.kit import MIB
 
 SAFE = 2**53 - 1
@@ -27,6 +31,7 @@ VALUES = st.recursive(
 @example({"a": [1.0, -0.0, 0.001, 0.1 + 0.2, -2.5, 2.0**53 - 1, 2.0**51 + 0.5, 1e15], "b": (2.0,)})
 def test_canonical_bytes_are_those_of_rfc_8785(value):
     assert canonical(value) == rfc8785.dumps(value)
+    assert canonical_each([{"a": [1]}, value]) == [b'{"a":[1]}', rfc8785.dumps(value)]
 
 
 @pytest.mark.parametrize(
@@ -35,6 +40,18 @@ def test_canonical_bytes_are_those_of_rfc_8785(value):
 def test_what_has_no_canonical_form_is_refused(value):
     with pytest.raises(ValueError):  # noqa: PT011
         canonical(value)
+    with pytest.raises(ValueError):  # noqa: PT011
+        canonical_each(["a", {"b": [value]}])
+
+
+@given(VALUES)
+@example({"b": [1e16, 1e-5, 0.001, 1.0, -0.0], "a": "\x7f\x1f\u2028"})
+@example({"b": [0.001, 1e15 + 0.5], "a": {"d": "".join(map(chr, range(0x100))), "c": True}})
+def test_an_input_is_stored_as_json_writes_it_and_digested_in_canonical_form(value):
+    stored = json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode()
+    digest = sha256(rfc8785.dumps(value)).hexdigest()[:32]
+    assert suite_values.stored_input(value) == (stored, digest)
+    assert suite_values.input_digests([value, SAFE + 1])[0] == digest
 
 
 @pytest.mark.parametrize(

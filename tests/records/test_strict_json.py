@@ -35,6 +35,10 @@ def test_what_two_parsers_could_read_differently_is_refused(source, codes):
     with pytest.raises(strict_json.JsonError) as refusal:
         strict_json.loads(source)
     assert list(refusal.value.flaws) == codes
+    with pytest.raises(strict_json.JsonError):
+        strict_json.loads_stored(
+            source if type(source) is bytes else source.encode(errors="surrogatepass")
+        )
 
 
 @pytest.mark.parametrize(
@@ -58,6 +62,7 @@ def test_json_at_the_edge_of_a_rule_is_read(source):
 def test_a_value_survives_a_round_trip(value):
     assert strict_json.loads(strict_json.dumps(value)) == value
     assert strict_json.loads(json.dumps(value, indent=1)) == value
+    assert repr(strict_json.loads_stored(strict_json.dumps(value))) == repr(value)
 
 
 def test_a_syntax_error_names_its_line():

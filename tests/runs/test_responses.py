@@ -1,6 +1,7 @@
 import base64
 import json
 from hashlib import sha256
+from random import Random
 
 import pytest
 
@@ -8,6 +9,7 @@ from evidence_ledger import Submission
 from evidence_ledger.chain.checkpoints import check_receipt
 from evidence_ledger.chain.notes import VerifierKey
 from evidence_ledger.records.errors import NotFound, Refused, TooLarge
+from evidence_ledger.records.ordering import STAGE_ITEMS, slices
 from evidence_ledger.records.runs import Unreadable
 from tests.service.kit import MIB, content, events, finish, plan, refused, state_of, suite
 
@@ -220,3 +222,25 @@ def test_the_refusal_of_a_large_response_says_so_just_when_it_ends_the_trial(led
     said.append(caught.value.faults[0].message)
     assert ["ended trial" in each for each in said] == [True, False, False, True]
     assert [state_of(ledger, each) for each in (alone, in_a_batch)] == ["missing"] * 2
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_batch_comes_to_what_its_lines_would_one_by_one(ledger, seed):
+    random, cases = Random(seed), range(STAGE_ITEMS + 20)
+    bodies = [b"even", b"odd", b"neither"] * 10 + [OVERSIZED]
+    lines = [(n, b"even") for n in cases[seed * 5 :]]
+    lines += [(random.choice(cases[:20]), random.choice(bodies)) for _ in range(40)]
+    if seed:
+        random.shuffle(lines)
+    came_to = []
+    for run, size in (("whole", len(lines)), ("singly", 1)):
+        trials = plan(ledger, run, suite(cases))
+        sent = slices((Submission(body, trials[n]) for n, body in lines), size)
+        said = [each for some in sent for each in outcomes(ledger.respond_many(run, some))]
+        recorded = [e for e in events(ledger) if e["run"] == run and "trial" in e["data"]]
+        kept = [
+            (e["type"], e["data"] | {"trial": trials.index(e["data"]["trial"])}) for e in recorded
+        ]
+        came_to.append((said, kept, ledger.run(run)["status_counts"]))
+    assert came_to[0] == came_to[1]
+    assert {"recorded", "duplicate", "overwrite"} <= set(came_to[0][0])

@@ -195,6 +195,16 @@ def test_a_likeness_does_not_depend_on_spacing_or_on_how_json_spells_the_text(te
     assert likeness.of(strict_json.dumps(text)) == likeness.of(json.dumps(f"\n{text} ").encode())
 
 
+def test_inputs_read_alike_only_if_all_but_their_texts_is_the_same():
+    def of(value):
+        return likeness.of(json.dumps(value).encode())
+
+    assert of({"a": [1.0, " X"], "b": {}}) == of({"b": {}, "a": [1, "x"]})
+    unlike = [1, "1", [1], ["1"], [[1]], True, "true", None, [], {}, 0, "", 2**64, 2**64 + 1]
+    unlike += [{"a": "b"}, {"A": "b"}, ["a", "b"], ["b", "a"], [["a"], "b"], ["a", ["b"]], ["a b"]]
+    assert len(set(map(of, unlike))) == len(unlike)
+
+
 @pytest.mark.parametrize("twin", [{"version": "1 "}, {"name": "parity\u200b"}])
 def test_a_suite_whose_name_and_version_read_like_anothers(ledger, twin):
     odd(ledger)

@@ -5,6 +5,7 @@ import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from functools import partial
 
 import pytest
 
@@ -16,7 +17,7 @@ from evidence_ledger.records.errors import IntegrityError
 from evidence_ledger.runs import lifecycle
 from evidence_ledger.service import showing, writer
 from evidence_ledger.service.ledger import Holder
-from tests.service.kit import assert_sound, events, folder_of, plan, refused
+from tests.service.kit import assert_sound, events, folder_of, holder, plan, refused, suite
 
 
 def until(condition):
@@ -60,6 +61,27 @@ def test_waiting_writes_share_a_checkpoint_and_each_keeps_its_own_outcome(ledger
     assert [(r["seq"], r["duplicate"]) for r in receipts] == [(3, False), (3, True), (5, False)]
     key = VerifierKey.parse(ledger.identity()["vkey"])
     assert {check_receipt(receipt, key).size for receipt in receipts} == {6}
+    assert_sound(ledger)
+
+
+def test_the_responses_of_a_group_each_keep_their_sender_their_way_and_their_refusal(ledger):
+    trials, revoked, valid = plan(ledger, over=suite(range(6))), holder(ledger), holder(ledger)
+    ledger.revoke_token(revoked.grant.id)
+    senders = [ledger, revoked, valid, partial(ledger.respond, via="manual"), revoked, ledger]
+    with held_up(ledger) as line_up:
+        futures = [
+            line_up(getattr(sender, "respond", sender), "r", trial, b"even")
+            for sender, trial in zip(senders, trials, strict=True)
+        ]
+    assert [futures[n].exception().code for n in (1, 4)] == ["token_revoked"] * 2
+    assert [futures[n].result()["trial"] for n in (0, 2, 3, 5)] == [trials[n] for n in (0, 2, 3, 5)]
+    recorded = events(ledger, "response.received")
+    assert {e["data"]["trial"]: (e["actor"], e["data"]["via"]) for e in recorded} == {
+        trials[0]: ("local", "direct"),
+        trials[2]: (valid.grant.id, "direct"),
+        trials[3]: ("local", "manual"),
+        trials[5]: ("local", "direct"),
+    }
     assert_sound(ledger)
 
 

@@ -7,6 +7,7 @@ from evidence_ledger import Ledger
 from evidence_ledger.api.files import run_folder
 
 NAMED = ["--run", "r", "--candidate", "c"]
+from tests.service import kit
 
 
 def test_a_plan_freezes_what_it_is_given(desk):
@@ -148,3 +149,18 @@ def test_a_folder_that_could_not_be_written_can_be_written_later(desk, monkeypat
     assert "evidence-ledger trials r --output out --ledger ledger" in err
     desk("trials", "r", "--output", "out")
     assert len(os.listdir("out/inputs")) == 4
+
+
+def test_a_rescore_whose_terms_are_too_large_together_registers_no_suite(cli, ledger, tmp_path):
+    kit.plan(ledger, settings={"long": "x" * (kit.MIB - 100_000)})
+    kit.finish(ledger)
+    rule = {"map": {f"{n:0200}": "odd" for n in range(1000)}}
+    corrects = {"version": "2", "corrects": {"version": "1", "reason": "Spellings."}}
+    (folder := tmp_path / "corrected").mkdir()
+    (folder / "suite.json").write_text(json.dumps(kit.MANIFEST | corrects | {"intake": rule}))
+    (folder / "prompt.md").write_text("Even or odd?")
+    (folder / "cases.jsonl").write_text("\n".join(json.dumps(kit.case(n)) for n in range(4)))
+    before, place = ledger.checkpoint(), ("--ledger", tmp_path / "ledger")
+    ran = cli("rescore", "r", "--run", "again", "--suite", folder, *place, code=1)
+    assert "terms together" in ran.err
+    assert ledger.checkpoint() == before

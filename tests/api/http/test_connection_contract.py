@@ -168,6 +168,13 @@ def test_a_rescore_is_a_new_run_and_the_old_report_stands(ledger, run):
     assert ledger.run(run)["context"]["derived_runs"] == [f"{run}b"]
 
 
+def test_a_run_without_its_context_is_otherwise_the_same(ledger, run):
+    scored(ledger, run, [b"even"])
+    whole = ledger.run(run)
+    assert whole.pop("context")["state"] == "scored"
+    assert ledger.run(run, context=False) == whole
+
+
 def test_later_remarks_join_the_context(ledger, run):
     scored(ledger, run, [b"even"])
     ledger.annotate(run, "note", {"text": "Seen."})
