@@ -1,6 +1,7 @@
 import gc
 import json
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -22,6 +23,22 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 gc.set_threshold(20_000, 10, 100)
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+# A worker takes neighbouring tests, so only one then loads torch. The last two are long, and at
+# the end would leave the other cores idle.
+_FIRST = (
+    "test_real_model.py",
+    "test_local_proxy.py",
+    "test_a_model_in_this_process",
+    "implementation_of_squad",
+    "test_smoke.py",
+    "test_packaging.py",
+)
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not any(name in item.nodeid for name in _FIRST))
 
 
 @pytest.fixture(scope="session")
@@ -68,12 +85,24 @@ def starter(starter_folder):
     return read_suite(starter_folder)
 
 
+@pytest.fixture(scope="session")
+def empty_database(tmp_path_factory):
+    """What the migrations make. Applying them takes longer than most tests do."""
+    from evidence_ledger.store.sqlite.database import DATABASE, SqliteStore
+
+    SqliteStore(folder := tmp_path_factory.mktemp("empty")).create()
+    return folder / DATABASE
+
+
 @pytest.fixture
-def ledger(tmp_path):
+def ledger(tmp_path, empty_database):
     """A new ledger in tmp_path / "ledger"."""
     from evidence_ledger import Ledger
+    from evidence_ledger.store.sqlite.database import SqliteStore
 
-    with Ledger.create(tmp_path / "ledger") as made:
+    with mock.patch.object(SqliteStore, "create", lambda s: shutil.copy(empty_database, s.folder)):
+        made = Ledger.create(tmp_path / "ledger")
+    with made:
         yield made
 
 

@@ -259,8 +259,7 @@ class Client(Connection):
 
     def run(self, run: str, *, context: bool = True) -> shown.RunView:
         """The context is left out here, since an earlier server would refuse the argument."""
-        reply = self._call("GET", _RUN.format(run=segment(run)), {}, b"")
-        view = cast(shown.RunView, self._shaped(shown.RunView, reply))
+        view = self._shaped(shown.RunView, self._call("GET", _RUN.format(run=segment(run)), {}))
         if not context:
             view.pop("context", None)
         return view

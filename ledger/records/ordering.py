@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 _SORTED_AT_ONCE = 100_000
 STAGE_ITEMS = 128
-STAGE_BYTES = 2**20
+STAGE_BYTES = 2**17
 
 
 def slices(items: Iterable[T], size: int) -> Iterator[list[T]]:

@@ -3,9 +3,10 @@
 import logging
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import groupby
 from time import monotonic
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -39,7 +40,7 @@ class Signed:
 
 
 class Sent(NamedTuple):
-    """A response to a run. Those that one actor sends in the same way are recorded as a batch."""
+    """A response to a run. Those in a row, from one actor in one way, are recorded as a batch."""
 
     run: str
     via: Via
@@ -206,7 +207,7 @@ class Writer:
                     session, storage.memory, head, self._intake, self._environment, signer
                 )
             _preload(session.state, jobs)
-            for batch in _batches(jobs):
+            for batch in (list(alike) for _, alike in groupby(jobs, _batch_of)):
                 size = head.frontier.size
                 transaction.actor = batch[0].actor
                 sent = [job.sent.submission for job in batch if job.sent]
@@ -260,11 +261,8 @@ class Writer:
         return self._signer or self._storage.key_file.signer(key)
 
 
-def _batches(jobs: list[Job[Any]]) -> Iterable[list[Job[Any]]]:
-    alike: dict[object, list[Job[Any]]] = defaultdict(list)
-    for job in jobs:
-        alike[(job.actor, job.sent.run, job.sent.via) if job.sent else job].append(job)
-    return alike.values()
+def _batch_of(job: Job[Any]) -> object:
+    return (job.actor, job.sent.run, job.sent.via) if job.sent else job
 
 
 def _preload(state: StoredState, jobs: list[Job[Any]]) -> None:

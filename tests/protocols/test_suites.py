@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
 from evidence_ledger import schemas
+from evidence_ledger.protocols.shared.suite_values import input_digest
 from evidence_ledger.protocols.suite_checks import (
     as_json,
     build_suite,
     check_definition,
     from_json,
-    input_digest,
 )
 from evidence_ledger.records import limits, strict_json
 from evidence_ledger.records.errors import Fault, InvalidInput

@@ -96,7 +96,7 @@ def trials(run: int, given: Iterable[Trial], size: int) -> Iterator[Step]:
             if any(trial.reserve or trial.reserve_for for trial in some):
                 yield partial(_insert, _PAIRED_TRIALS, [(run, *trial[:6]) for trial in some])
             else:
-                yield partial(_insert, _TRIALS, [(run, *trial[:3], 0) for trial in some])
+                yield partial(_insert, _TRIALS, [(run, *trial[:3], False) for trial in some])
 
 
 def scores(given: Iterable[Score], size: int) -> Iterator[Step]:

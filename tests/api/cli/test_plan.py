@@ -5,9 +5,9 @@ import pytest
 
 from evidence_ledger import Ledger
 from evidence_ledger.api.files import run_folder
+from tests.service import kit
 
 NAMED = ["--run", "r", "--candidate", "c"]
-from tests.service import kit
 
 
 def test_a_plan_freezes_what_it_is_given(desk):
@@ -161,6 +161,6 @@ def test_a_rescore_whose_terms_are_too_large_together_registers_no_suite(cli, le
     (folder / "prompt.md").write_text("Even or odd?")
     (folder / "cases.jsonl").write_text("\n".join(json.dumps(kit.case(n)) for n in range(4)))
     before, place = ledger.checkpoint(), ("--ledger", tmp_path / "ledger")
-    ran = cli("rescore", "r", "--run", "again", "--suite", folder, *place, code=1)
+    ran = cli("rescore", "r", "--run", "again", "--suite", folder, *place, code=2)
     assert "terms together" in ran.err
     assert ledger.checkpoint() == before
