@@ -73,9 +73,8 @@ def write(
         file.truncate()
         with zipfile.ZipFile(file, "w") as archive:
             archive.writestr(MEMBERS[0], note)
-            for name, parts in zip(
-                MEMBERS[1:], (terminated(events()), _framed(blobs)), strict=True
-            ):
+            lines, framed = terminated(events()), _framed(blobs)
+            for name, parts in zip(MEMBERS[1:], (lines, framed), strict=True):
                 if is_packed:
                     packing.write_deflated(archive, file, name, parts)
                 else:

@@ -1,6 +1,7 @@
 """What can be told of events by themselves, many at a time, before the rules meet each in turn."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
 from ..chain import events
 from ..chain.blobs import Blobs
@@ -13,24 +14,22 @@ from ..runs.projections import OF_A_TRIAL
 from . import shapes
 from .verdict import Failure
 
-_NO_BLOBS: Blobs = {}
 
-
+@dataclass(slots=True)
 class Reading:
     """An event that has its place in the chain."""
 
-    __slots__ = ("blobs", "event", "fault", "fields", "finding", "leaf", "raw", "unknown")
-
-    def __init__(self, raw: bytes, fields: JsonObject, leaf: bytes) -> None:
-        self.raw, self.fields, self.leaf = raw, fields, leaf
-        self.event: Event | None = None
-        self.blobs = _NO_BLOBS
-        self.fault: Failure | None = None
-        """Why it cannot stand, whatever came before it."""
-        self.unknown: str | None = None
-        """Its type or format in words, if a later release wrote it."""
-        self.finding: Finding | None = None
-        """A response's, if that was made ahead."""
+    raw: bytes
+    fields: JsonObject
+    leaf: bytes
+    event: Event | None = None
+    blobs: Blobs = field(default_factory=dict)
+    fault: Failure | None = None
+    """Why it cannot stand, whatever came before it."""
+    unknown: str | None = None
+    """Its type or format in words, if a later release wrote it."""
+    finding: Finding | None = None
+    """A response's, if that was made ahead."""
 
     def size(self) -> int:
         return len(self.raw)

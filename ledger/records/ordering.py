@@ -20,8 +20,8 @@ def slices(items: Iterable[T], size: int) -> Iterator[list[T]]:
 def stages(items: Iterable[T], weigh: Callable[[T], int]) -> Iterator[list[T]]:
     """The items in lists, each ending with the item that fills it. An error keeps its place.
 
-    Several short loops over such a list, one after another, take about half the time of one long
-    loop that does the same work.
+    Several short loops over such a list, one after another, are much quicker than one long loop
+    that does the same work.
     """
     some: list[T] = []
     weight = 0

@@ -39,7 +39,7 @@ class SqliteTables:
         self._many(f"INSERT OR REPLACE INTO {table}", rows, "", 1)
 
     def _many(self, before: str, rows: Iterable[Values], after: str, at_once: int) -> None:
-        """Rows that share a statement take half the time, unless triggers guard their table."""
+        """Rows that share a statement are quicker, unless triggers guard their table."""
         listed = list(rows)
         shared = len(listed) - len(listed) % at_once if at_once > 1 else 0
         marks = f"({', '.join('?' * len(listed[0]))})" if listed else ""
