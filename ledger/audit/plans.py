@@ -10,7 +10,7 @@ from ..chain import blobs as chain_blobs
 from ..chain.blobs import Blobs
 from ..protocols.contract import Protocol
 from ..protocols.shared import case_lines
-from ..protocols.shared.suite_values import input_digests
+from ..protocols.shared.suite_values import input_digest
 from ..records import strict_json
 from ..records.errors import IntegrityError, Refused, quoted
 from ..records.events import TRIAL_ID, Event
@@ -75,7 +75,8 @@ def check_suite(state: ReplayState, suite: RegisteredSuite, protocol: Protocol |
     check = protocol and protocol.case_checker(definition)
     for some in stages(_with_inputs(state, suite), lambda each: len(each[1])):
         inputs = [strict_json.loads_stored(content) for _, content in some]
-        for (case, _), case_input, digest in zip(some, inputs, input_digests(inputs), strict=True):
+        digests = list(map(input_digest, inputs))
+        for (case, _), case_input, digest in zip(some, inputs, digests, strict=True):
             faults = check(case, case_input) if check else ()
             if digest != case.digest:
                 faults = ["its digest, by which siblings are found, is not that of its input"]

@@ -1,8 +1,6 @@
 """RFC 8785 canonical JSON."""
 
 from collections.abc import Iterable
-from contextlib import suppress
-from itertools import chain
 from typing import Any
 
 import orjson
@@ -11,11 +9,6 @@ from ..records.strict_json import Json
 
 SAFE_INTEGER = 2**53 - 1
 _ALWAYS_PLAIN = frozenset({str, bool, type(None)})
-_LEAVES = _ALWAYS_PLAIN | {int}
-_HOLDERS = frozenset({dict, list, tuple})
-_KINDS = _LEAVES | _HOLDERS | {float}
-_LEVELS = 16
-_SORTED_AND_SAFE = orjson.OPT_SORT_KEYS | orjson.OPT_STRICT_INTEGER
 
 
 def canonical(value: Json) -> bytes:
@@ -38,37 +31,6 @@ def is_plain(value: Json) -> bool:
         return _plain(value) is value
     except (_NotPlain, ValueError, RecursionError):
         return False
-
-
-def canonical_each(values: list[Json]) -> list[bytes]:
-    """What `canonical` gives for each value. It is quicker to look over many at once."""
-    if _are_plain(values):
-        with suppress(orjson.JSONEncodeError):
-            return [orjson.dumps(value, option=_SORTED_AND_SAFE) for value in values]
-    return list(map(canonical, values))
-
-
-def _are_plain(values: list[Json]) -> bool:
-    """Whether `_plain` would change nothing, if no integer is unsafe. It goes level by level."""
-    for _ in range(_LEVELS):
-        kinds = set(map(type, values))
-        if kinds <= _LEAVES:
-            return True
-        if not kinds <= _KINDS:
-            return False
-        if float in kinds and not all(_is_fraction(v) for v in values if type(v) is float):
-            return False
-        holders = [each for each in values if type(each) in _HOLDERS]
-        objects = [each for each in holders if type(each) is dict]
-        if not all(type(key) is str and key.isascii() for key in set().union(*objects)):
-            return False
-        arrays = [each for each in holders if type(each) is not dict]
-        values = list(chain(*map(dict.values, objects), *arrays))
-    return False
-
-
-def _is_fraction(number: float) -> bool:
-    return 0.001 <= abs(number) <= SAFE_INTEGER and not number.is_integer()
 
 
 class _NotPlain(Exception):

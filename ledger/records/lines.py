@@ -5,7 +5,6 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, chain
-from operator import sub
 from tempfile import SpooledTemporaryFile
 from typing import IO, TypeVar, overload
 
@@ -76,10 +75,6 @@ class Lines(Stored[bytes]):
 
     def item(self, place: int) -> bytes:
         return self._read(place, place + 1)
-
-    def longest(self) -> int:
-        """The bytes of the longest line, with its line feed."""
-        return max(map(sub, self._starts[1:], self._starts), default=1)
 
     def blocks(self) -> Iterator[list[bytes]]:
         """All the lines, some at a time."""

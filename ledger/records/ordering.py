@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from heapq import merge
-from itertools import chain, islice
+from itertools import islice
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -37,11 +37,6 @@ def stages(items: Iterable[T], weigh: Callable[[T], int]) -> Iterator[list[T]]:
         raise
     if some:
         yield some
-
-
-def staged(items: Iterable[T], weigh: Callable[[T], int]) -> Iterator[T]:
-    """The same items, but made a stage ahead of whoever takes them."""
-    return chain.from_iterable(stages(items, weigh))
 
 
 def in_order(items: Iterable[T], key: Callable[[T], Any] | None = None) -> Iterable[T]:

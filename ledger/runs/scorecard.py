@@ -14,7 +14,7 @@ from itertools import repeat
 from operator import add
 from typing import cast
 
-from ..chain.canonical import canonical, canonical_each
+from ..chain.canonical import canonical
 from ..protocols import registry
 from ..protocols.contract import Keys, Protocol
 from ..protocols.shared.case_lines import CaseLines
@@ -23,7 +23,6 @@ from ..records.errors import Fault, Refused, quoted
 from ..records.events import EventType
 from ..records.findings import Outcome
 from ..records.lines import Stored
-from ..records.ordering import stages
 from ..records.reports import (
     GateCheck,
     Provenance,
@@ -76,9 +75,7 @@ class Scorecard:
 
     def findings(self) -> Iterator[bytes]:
         """The lines of the `findings` blob."""
-        size = self.cases.lines.longest()
-        for some in stages(self.records(), lambda _: size):
-            yield from [line + b"\n" for line in canonical_each(some)]
+        return (canonical(record) + b"\n" for record in self.records())
 
     def report(self) -> bytes:
         """The content of the `report` blob."""

@@ -7,7 +7,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from evidence_ledger.chain import blobs
-from evidence_ledger.chain.canonical import canonical, canonical_each
+from evidence_ledger.chain.canonical import canonical
 from evidence_ledger.protocols.shared import suite_values
 from tests.service.kit import MIB
 
@@ -31,7 +31,6 @@ VALUES = st.recursive(
 @example({"a": [1.0, -0.0, 0.001, 0.1 + 0.2, -2.5, 2.0**53 - 1, 2.0**51 + 0.5, 1e15], "b": (2.0,)})
 def test_canonical_bytes_are_those_of_rfc_8785(value):
     assert canonical(value) == rfc8785.dumps(value)
-    assert canonical_each([{"a": [1]}, value]) == [b'{"a":[1]}', rfc8785.dumps(value)]
 
 
 @pytest.mark.parametrize(
@@ -40,8 +39,6 @@ def test_canonical_bytes_are_those_of_rfc_8785(value):
 def test_what_has_no_canonical_form_is_refused(value):
     with pytest.raises(ValueError):  # noqa: PT011
         canonical(value)
-    with pytest.raises(ValueError):  # noqa: PT011
-        canonical_each(["a", {"b": [value]}])
 
 
 @given(VALUES)
@@ -51,7 +48,6 @@ def test_an_input_is_stored_as_json_writes_it_and_digested_in_canonical_form(val
     stored = json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode()
     digest = sha256(rfc8785.dumps(value)).hexdigest()[:32]
     assert suite_values.stored_input(value) == (stored, digest)
-    assert suite_values.input_digests([value, SAFE + 1])[0] == digest
 
 
 @pytest.mark.parametrize(

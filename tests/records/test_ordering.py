@@ -28,4 +28,3 @@ def test_lines_of_any_length_are_found_again_in_a_file_that_others_share(tmp_pat
         first = Lines(given, file)
         second = Lines(first, file)
         assert list(first) == second[:] == given
-        assert second.longest() == STAGE_BYTES + 1

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import orjson
 
-from ...chain.canonical import SAFE_INTEGER, canonical, canonical_each, is_plain
+from ...chain.canonical import SAFE_INTEGER, canonical, is_plain
 from ...records import limits, strict_json
 from ...records.errors import Fault, quoted
 from ...records.strict_json import Json
@@ -164,13 +164,6 @@ def _brackets(content: bytes) -> int:
 
 def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
-
-
-def input_digests(values: list[Json]) -> list[str]:
-    try:
-        return list(map(_digest, canonical_each(values)))
-    except ValueError:
-        return list(map(input_digest, values))
 
 
 def _with_long_integers(value: Json) -> bytes:
