@@ -8,7 +8,7 @@ from evidence_ledger.records.interface import Connection
 
 from .response_check import Item, chunked
 
-FEWEST_ROWS = 250
+FEWEST_ROWS = 100
 _MOST_BYTES = 4 * limits.MIB
 _LONGEST_SECONDS = 0.15
 _CROWDED_SECONDS = 10

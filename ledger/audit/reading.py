@@ -23,7 +23,7 @@ class Reading:
     fields: JsonObject
     leaf: bytes
     event: Event | None = None
-    blobs: Blobs = field(default_factory=dict)
+    blobs: Blobs = field(default_factory=dict[str, bytes])
     fault: Failure | None = None
     """Why it cannot stand, whatever came before it."""
     unknown: str | None = None
