@@ -18,7 +18,11 @@ _BLOCK_BYTES = MIB // 4
 
 def terminated(lines: Iterable[bytes]) -> Iterator[bytes]:
     """These lines, each with a line feed, joined into fewer parts."""
-    return (b"\n".join([*some, b""]) for some in stages(lines, len))
+    return map(_joined, stages(lines, len))
+
+
+def _joined(lines: list[bytes]) -> bytes:
+    return b"\n".join([*lines, b""])
 
 
 class Stored(Sequence[T]):
@@ -53,7 +57,7 @@ class Lines(Stored[bytes]):
             self._starts.extend(ends)
             # Reading the lines may have moved the file's position.
             self._file.seek(0, 2)
-            self._file.write(b"\n".join([*some, b""]))
+            self._file.write(_joined(some))
 
     def append(self, line: bytes) -> None:
         self._starts.append(self._starts[-1] + len(line) + 1)

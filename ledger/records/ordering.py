@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_SORTED_AT_ONCE = 100_000
+_SORTED_AT_ONCE = 50_000
 STAGE_ITEMS = 128
 STAGE_BYTES = 2**17
 

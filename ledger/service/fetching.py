@@ -31,7 +31,4 @@ def held(log: Log, blob_ids: Iterable[str]) -> Iterator[bytes]:
     """Those of these blobs that the log holds, in this order."""
     for some in slices(blob_ids, _AT_ONCE):
         found = log.fetch(some)
-        if len(found) == len(some):
-            yield from map(found.__getitem__, some)
-        else:
-            yield from filter(None, (found.get(each) or log.get(each) for each in some))
+        yield from filter(None, (found.get(each) or log.get(each) for each in some))

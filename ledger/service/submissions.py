@@ -11,7 +11,7 @@ from ..records.access import Action
 from ..records.errors import Fault, InvalidInput, LedgerError, NotFound, Refused, TooLarge, quoted
 from ..records.events import CODE, TRIAL_ID
 from ..records.findings import Finding
-from ..records.ordering import STAGE_ITEMS
+from ..records.ordering import STAGE_ITEMS, slices
 from ..records.runs import Cause, Reason, Run, Submission, Trial, Unreadable, Via
 from ..records.views import LineOutcome, Receipt
 from ..runs import collection, contents, permissions
@@ -166,7 +166,8 @@ def _record_all(
 ) -> list[Verdict]:
     """Record a batch as `submit_one` would, line by line, but acceptable lines many at a time.
 
-    Such a line stays acceptable unless an earlier one names its trial. Others are examined again.
+    Such a line stays acceptable unless an earlier one names its trial, and a repeat stays one.
+    Others are examined again.
     """
     verdicts: list[Verdict] = []
     waiting: list[tuple[Submission, Acceptable]] = []
@@ -177,7 +178,8 @@ def _record_all(
             waiting.append((sent, verdict))
         else:
             verdicts += _receive(transaction, run, waiting, via)
-            verdicts.append(submit_one(transaction, run.name, sent, via))
+            is_repeat = isinstance(verdict, Received)
+            verdicts.append(verdict if is_repeat else submit_one(transaction, run.name, sent, via))
             waiting = []
         named.add(trial)
     return verdicts + _receive(transaction, run, waiting, via)
@@ -271,8 +273,7 @@ def _receive(
 ) -> list[Received]:
     """Record responses to distinct trials."""
     received, find = [], partial(transaction.intake.find, transaction.state, run)
-    for start in range(0, len(accepted), STAGE_ITEMS):
-        some = accepted[start : start + STAGE_ITEMS]
+    for some in slices(accepted, STAGE_ITEMS):
         findings = [
             find(trial, sent.body, sent.attachments) or _no_intake(run) for sent, (trial, _) in some
         ]

@@ -268,7 +268,7 @@ def _batch_of(job: Job[Any]) -> object:
 def _preload(state: StoredState, jobs: list[Job[Any]]) -> None:
     """Fetch a group's trials at once, whoever sent them."""
     wanted = defaultdict(list)
-    for name, _, submission in (job.sent for job in jobs if job.sent and len(jobs) > 1):
+    for name, _, submission in (job.sent for job in jobs if job.sent):
         if RUN_NAME.fullmatch(name) and TRIAL_ID.fullmatch(trial := submission.trial or ""):
             wanted[name].append(trial)
     for name, trials in wanted.items():

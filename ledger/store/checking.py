@@ -26,21 +26,14 @@ from ..records.runs import RegisteredSuite, Remark, Run, Trial
 from ..records.usage import Totals
 from ..runs import contents, figures
 from ..runs.likeness import Repeat
-from ..runs.projections import Projector
+from ..runs.projections import OF_A_TRIAL, Projector
 from ..runs.state import MemoryState, Overlap, State, suite_of
 from .contract import Entry, Session, Tally, Unfinished
 
 _CASES_READ_UNDER_THE_LOCK = 100_000
 _KNOWN = frozenset(EventType)
 _ACCESS = EventType.ACCESS_GRANTED, EventType.ACCESS_DESCRIBED, EventType.ACCESS_REVOKED
-_WHILE_OPEN = frozenset(
-    (
-        EventType.PLAN_FROZEN,
-        EventType.TRIAL_STARTED,
-        EventType.TRIAL_FAILED,
-        EventType.RESPONSE_RECEIVED,
-    )
-)
+_WHILE_OPEN = OF_A_TRIAL | {EventType.PLAN_FROZEN}
 
 
 def differs(what: str) -> IntegrityError:

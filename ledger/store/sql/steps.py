@@ -144,11 +144,10 @@ def _add_hashes(index: str, overlaps: str, rows: list[codec.Values], tables: Tab
     """Put hashes in one table, and in another the splits that share any."""
     # A suite has some of its likenesses until the erasure of its inputs is over.
     erased = "SELECT 1 FROM suites WHERE seq = ? AND redacted_through IS NOT NULL"
+    holders = f"SELECT suite, split FROM {index} WHERE digest"
     for own, group in groupby(rows, itemgetter(1, 2)):
-        some = list(group)
-        holders = f"SELECT suite, split FROM {index} WHERE digest"
+        some, sharing = list(group), {own}
         # Their range mostly holds hashes of every other suite, but in a first suite none.
-        sharing = {own}
         if tables.execute(f"{holders} BETWEEN ? AND ? LIMIT 1", some[0][0], some[-1][0]).fetchone():
             sql = f"{holders} IN ({', '.join('?' * len(some))}) GROUP BY suite, split"
             sharing.update(tables.execute(sql, *map(itemgetter(0), some)))
