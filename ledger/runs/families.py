@@ -16,7 +16,7 @@ from ..records.reports import Counts
 from ..records.runs import RegisteredSuite, Run, RunState
 from ..records.views import Sibling, SplitUse
 from ..records.warnings import Unfinished, UnfinishedSiblings
-from . import corrections, gradings
+from . import corrections, gradings, likeness
 from .evidence import Evidence
 from .state import State, suite_of
 
@@ -196,7 +196,7 @@ class Families:
     def _find_lookalikes(self, suite_id: str) -> list[RegisteredSuite]:
         """The suites of the same name, or with an input in common, that could pass for this one."""
         suite, reading = suite_of(self.state, suite_id), self._reads_as(suite_id)
-        if suite.definition is None:
+        if suite.definition is None or not likeness.applies_to(suite.protocol):
             return []
         sharing = {overlap.other for overlap in self._overlaps(suite_id)}
         alike = {each for each in sharing if self._reads_as(each) == reading}
@@ -215,6 +215,8 @@ class Families:
 
     def _members(self, suite_id: str, split: str | None) -> list[Run]:
         state, suite = self.state, suite_of(self.state, suite_id)
+        if not likeness.applies_to(suite.protocol):
+            return self._graders_alike(suite)
         shared = {
             (overlap.other, overlap.other_split)
             for overlap in self._overlaps(suite_id)
@@ -230,6 +232,17 @@ class Families:
             alike = (each.id for each in state.versions_of(suite.definition.name))
             return [*state.runs_on({*alike, *(each.plan.suite for each in sharing)})]
         return sharing
+
+    def _graders_alike(self, suite: RegisteredSuite) -> list[Run]:
+        """The runs that grade the same metric of the same responses, through any rescoring."""
+        state, suites = self.state, {suite.id}
+        if (grades := gradings.source(suite)) and (first := state.run(grades["run"])):
+            while first.plan.derived_from and (source := state.run(first.plan.derived_from)):
+                first = source
+            for each in (first, *self.derived_from(first)):
+                if grading := gradings.of(state, each).get(grades["metric"]):
+                    suites.add(grading.plan.suite)
+        return list(state.runs_on(suites))
 
 
 def _reading(suite: RegisteredSuite) -> _Reading:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import orjson
 
 from ..chain.canonical import canonical
+from ..protocols import registry
 from ..records import strict_json
 from ..records.characters import normalised
 from ..records.ordering import in_order
@@ -29,6 +30,14 @@ class Repeat(NamedTuple):
     """The position of the first case with exactly this input."""
     alike: int
     """The position of the first case whose input reads the same."""
+
+
+def applies_to(protocol: str) -> bool:
+    """Whether a suite's inputs are compared with others at all. A grader's questions are not.
+
+    Each judged run makes a suite of them, and one response that recurs would tie every two.
+    """
+    return not registry.nearest(protocol).is_grading
 
 
 def of(content: bytes) -> int:

@@ -18,6 +18,7 @@ from ..records.limits import MIB
 from ..records.lines import Lines
 from ..records.runs import RegisteredSuite, Remark, Run, Trial
 from ..records.strict_json import JsonObject
+from ..records.suites import Case
 from ..records.usage import Spent, Totals
 from . import contents, likeness
 from .likeness import Repeat
@@ -197,27 +198,26 @@ class MemoryState:
 
     def repeats(self, suite: RegisteredSuite) -> Sequence[Repeat]:
         if suite.id not in self._repeats:
-            cases = self.cases.get(suite.id, ())
-            self._repeats[suite.id] = likeness.repeats(cases, self._likenesses_of(suite.id))
+            self._repeats[suite.id] = likeness.repeats(*self._compared(suite.id))
         return self._repeats[suite.id]
 
     def _marks_of(self, suite_id: str) -> "dict[str | None, array[int]]":
         """For each split of a suite, a hash of each input's digest, and each likeness."""
         if suite_id not in self._marks:
             marks = self._marks[suite_id] = defaultdict(lambda: array("q"))
-            for case, alike in zip_longest(
-                self.cases.get(suite_id, ()), self._likenesses_of(suite_id)
-            ):
+            for case, alike in zip_longest(*self._compared(suite_id)):
                 marks[case.split].append(hash(case.digest))
                 if alike is not None:
                     marks[case.split].append(alike)
         return self._marks[suite_id]
 
-    def _likenesses_of(self, suite_id: str) -> Sequence[int]:
-        """One for each case, or none without the inputs. Scoring never asks for them."""
+    def _compared(self, suite_id: str) -> tuple[Sequence[Case], Sequence[int]]:
+        """The cases and, if their inputs are here, their likenesses. Scoring never asks."""
+        if suite_id not in self.cases or not likeness.applies_to(self._suites[suite_id].protocol):
+            return (), ()
         if suite_id not in self._likenesses:
             self._likenesses[suite_id] = array("q", map(likeness.of, self.inputs(suite_id)))
-        return self._likenesses[suite_id]
+        return self.cases[suite_id], self._likenesses[suite_id]
 
     def run(self, name: str) -> Run | None:
         return self.runs.get(name)

@@ -50,6 +50,7 @@ PARTS = {
     "commands": large.beside_the_release,
     "growth": large.growth,
     "nightly": nightly.growth,
+    "nightly-judged": nightly.judged,
     "judged": tenfold.judged,
     "study": tenfold.study,
     "logs": logs.adoption,

@@ -11,22 +11,12 @@ from tests.benchmarks import large, workload
 from tests.benchmarks.figures import Figure, around
 
 _JUDGE = "constant:4"
-_QUALITY = {
-    "name": "quality",
-    "kind": "judge",
-    "prompt": "judge.md",
-    "intake": {"strip": True},
-    "scale": [1, 5],
-}
 _CASES_OF_A_CELL = 20
 
 
 def judged(settings):
     def whole(folder, cases):
-        suite, place = workload.write_suite(folder / "suite", cases), _new_ledger(folder)
-        manifest = {"name": "judged", "version": "1", "protocol": "task", "metrics": [_QUALITY]}
-        (suite / "suite.json").write_text(json.dumps(manifest))
-        (suite / "judge.md").write_text("Asked: {{ input }}\nSaid: {{ response }}\n")
+        suite, place = workload.write_judged_suite(folder / "suite", cases), _new_ledger(folder)
         provider = ("--provider", f"constant:{workload.prose(0, 1000)}", "--candidate", "c")
         provider += ("--judge-provider", _JUDGE)
         return {

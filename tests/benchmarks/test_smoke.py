@@ -6,7 +6,7 @@ from tests.benchmarks import large
 from tests.benchmarks.__main__ import PARTS, main
 from tests.benchmarks.figures import Figure, Settings
 
-MANY_COMMANDS = {"nightly": 14, "judged": 4, "study": 5, "logs": 8}
+MANY_COMMANDS = {"nightly": 15, "nightly-judged": 15, "judged": 4, "study": 5, "logs": 8}
 """These parts, and how many figures each gives."""
 
 

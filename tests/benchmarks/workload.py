@@ -56,6 +56,17 @@ def write_suite(folder, cases):
     return folder
 
 
+def write_judged_suite(folder, cases):
+    """The same cases as a task, whose one metric is a judge's number from 1 to 5."""
+    write_suite(folder, cases)
+    quality = {"name": "quality", "kind": "judge", "prompt": "judge.md", "scale": [1, 5]}
+    quality |= {"intake": {"strip": True}}
+    manifest = {"name": "judged", "version": "1", "protocol": "task", "metrics": [quality]}
+    (folder / "suite.json").write_text(json.dumps(manifest))
+    (folder / "judge.md").write_text("Asked: {{ input }}\nSaid: {{ response }}\n")
+    return folder
+
+
 def plan(ledger, folder, run, cases):
     """A new run over a new suite. Returns its trial ids, in the order that a collector gets."""
     suite = ledger.register(read_suite(write_suite(folder / run, cases)))

@@ -64,17 +64,20 @@ def cases(
         return suite, position, case.id, reference, case.group, case.split, tags
 
     listed, hashes = contents.stored_cases(protocol, Lines(lines)), array("q")
+    is_compared = likeness.applies_to(protocol)
 
     def texts() -> Iterator[codec.Values]:
         for position, each in enumerate(inputs or ()):
-            hashes.append(likeness.of(each))
+            if is_compared:
+                hashes.append(likeness.of(each))
             yield suite, position, each.decode()
 
     yield from _inserts("cases", starmap(values, enumerate(listed)), size, weighed=3)
     yield from _inserts("inputs", texts(), size, weighed=2)
-    for some in _hashed(suite, ((case.split, case.digest) for case in listed), size):
+    compared = listed if is_compared else ()
+    for some in _hashed(suite, ((case.split, case.digest) for case in compared), size):
         yield partial(_add_hashes, "digests", '"overlaps"', some)
-    yield from likenesses(suite, listed, hashes, size)
+    yield from likenesses(suite, compared, hashes, size)
 
 
 def likenesses(

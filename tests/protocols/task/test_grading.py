@@ -9,7 +9,7 @@ from evidence_ledger.audit.verify import verify_bundle
 from evidence_ledger.runs import gradings
 from evidence_ledger.service import scoring
 from tests.protocols.task.tasks import EXACT, JUDGE, graded, questions, scored, task
-from tests.service.kit import assert_sound, finish, plan, refused
+from tests.service.kit import assert_sound, finish, folder_of, plan, projections, refused
 
 
 @pytest.fixture
@@ -94,6 +94,45 @@ def test_grading_a_rescored_run_shows_both_graders_as_siblings(ledger, answered)
     assert [each["run"] for each in ledger.run("anew.quality")["context"]["siblings"]] == [
         "r.quality"
     ]
+
+
+def siblings(ledger, run):
+    return [each["run"] for each in ledger.run(run)["context"]["siblings"]]
+
+
+def test_a_graders_siblings_grade_the_same_metric_of_the_same_responses(ledger, tmp_path):
+    suite = task(list("ab"), JUDGE, JUDGE | {"name": "style"})
+    for run in ("r", "rerun"):
+        scored(ledger, suite, ["one", "two"], run)
+    ledger.rescore("r", "anew")
+    ledger.rescore("anew", "third", judge={"provider": "openai", "model": "kinder"})
+    for run in ("r", "rerun", "anew", "third"):
+        graded(ledger, ["Score: 5"] * 2, run)
+    graded(ledger, ["Score: 5"] * 2, metric="style")
+    expected = {
+        "r.quality": ["anew.quality", "third.quality"],
+        "third.quality": ["r.quality", "anew.quality"],
+        "r.style": [],
+        "rerun.quality": [],
+        "rerun": ["r", "anew", "third"],
+    }
+    assert {run: siblings(ledger, run) for run in expected} == expected
+    for each in verified(ledger, tmp_path).runs:
+        assert each.context["siblings"] == ledger.run(each.run)["context"]["siblings"]
+    assert_sound(ledger)
+
+
+def test_judged_runs_that_repeat_their_responses_store_no_row_for_each_pair(ledger):
+    def rows():
+        stored = projections(folder_of(ledger))
+        return [len(stored[table]) for table in ("overlaps", "near_overlaps", "digests")]
+
+    suite, counts = task(list("ab"), JUDGE), []
+    for run in ("first", "second", "third"):
+        scored(ledger, suite, ["one", "two"], run)
+        graded(ledger, ["Score: 5"] * 2, run)
+        counts.append(rows())
+    assert counts == [[1, 1, 2]] * 3
 
 
 def test_the_plan_freezes_the_judge(ledger):
