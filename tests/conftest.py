@@ -2,8 +2,10 @@ import gc
 import json
 import os
 import shutil
+import sqlite3
 import subprocess
 import sys
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
@@ -143,3 +145,24 @@ def cli_process():
         return ran
 
     return run
+
+
+@pytest.fixture
+def work(monkeypatch):
+    """Counts the events that are applied, and the steps that SQLite takes."""
+    from evidence_ledger.runs.projections import Projector
+
+    counts, apply, connect = Counter(), Projector.apply, sqlite3.connect
+
+    def applying(*given):
+        counts["events"] += 1
+        return apply(*given)
+
+    def connecting(*given, **named):
+        connection = connect(*given, **named)
+        connection.set_progress_handler(lambda: counts.update(["steps"]), 10)
+        return connection
+
+    monkeypatch.setattr(Projector, "apply", applying)
+    monkeypatch.setattr(sqlite3, "connect", connecting)
+    return counts

@@ -109,7 +109,7 @@ def adopt(
             note("The log is not wholly adopted. To finish, run the same command again.")
             raise
         _present(ledger, run, on_suite=bool(folder))
-        is_ungraded = ledger.run(run).get("awaits_grading")
+        is_ungraded = ledger.run(run, context=False).get("awaits_grading")
     if wants_json():
         return
     note()

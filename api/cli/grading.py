@@ -78,7 +78,7 @@ def grade(
     from ..collect.asking import Wishes
 
     with place.open() as ledger:
-        plan = ledger.run(run)["plan"]
+        plan = ledger.run(run, context=False)["plan"]
         if grades := plan.get("grades"):
             message = f'Run "{run}" holds the grades of another: evidence-ledger grade '
             raise InvalidInput("wrong_protocol", message + grades["run"])

@@ -83,7 +83,7 @@ class Runner:
 
     def _awaited(self, run: str) -> str:
         """The run that a cell waits for: itself, or the one that grades its headline."""
-        headline = self.ledger.run(run).get("headline", {})
+        headline = self.ledger.run(run, context=False).get("headline", {})
         figures = headline.get("metrics", {}).get(headline.get("metric"), {})
         return str(figures.get("grading", {}).get("run", run))
 

@@ -182,7 +182,7 @@ def _require_vouched(
     if grades := view["plan"].get("grades"):
         # A token that is tied to the grading run cannot see what the plan of the other named.
         with suppress(Forbidden):
-            given = ledger.run(grades["run"])["plan"].get("judge", {}) | given
+            given = ledger.run(grades["run"], context=False)["plan"].get("judge", {}) | given
         judges.require_vouched(grades["metric"], chosen, given)
 
 

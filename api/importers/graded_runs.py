@@ -204,13 +204,13 @@ class LiveRun:
     def conclude(self, result: JsonObject) -> ReportView:
         """Seal and score the run, and return its report. It stays open if a write still fails."""
         self._write()
-        if self._ledger.run(self.name)["state"] == "open":
+        if self._ledger.run(self.name, context=False)["state"] == "open":
             cut_off = Failure(Cause.INTERRUPTED, "The evaluation ended during this attempt.")
             for key in filter(self._running.__contains__, self._trials):
                 self.fail(*key, cut_off)
             self._ledger.annotate(self.name, RESULT, result)
             self._ledger.seal(self.name)
-        if self._ledger.run(self.name)["state"] == "sealed":
+        if self._ledger.run(self.name, context=False)["state"] == "sealed":
             self._ledger.score(self.name, trials=False)
         return self._ledger.report(self.name, trials=False)
 

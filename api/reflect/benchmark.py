@@ -51,7 +51,7 @@ def briefing_for(suite: Suite, actions: Sequence[str] = ()) -> Briefing:
 
 def briefing_of(ledger: Connection, run: str) -> Briefing:
     """What a shipped adapter is told of a run, by a collector that has only the plan."""
-    _require_reflection(f"Run {quoted(run)}", ledger.run(run)["protocol"])
+    _require_reflection(f"Run {quoted(run)}", ledger.run(run, context=False)["protocol"])
     page = ledger.trials(run, limit=1)
     actions = page["settings"].get("actions") or page["labels"] or ()
     return Briefing(page["prompt"], actions, dict(page["settings"].get("slots", ())))

@@ -41,7 +41,7 @@ _SUBJECTS = {
 
 def of(ledger: Connection, pairs: Sequence[Keys]) -> Iterator[Block]:
     """One comparison in full, or several together. Each run's unusable trials come first."""
-    protocol = ledger.run(pairs[0]["a"]["run"])["protocol"]
+    protocol = ledger.run(pairs[0]["a"]["run"], context=False)["protocol"]
     for run in dict.fromkeys(pair[side]["run"] for side in "ab" for pair in pairs):
         for each in run_warnings.of_run(ledger.run(run)):
             yield Notice(each.code, (run_link(run), f": {plain(each.words)}"), each.tone)
@@ -176,7 +176,7 @@ def _against_baseline(ledger: Connection, pair: Keys, check: GateCheck) -> Itera
         said.append(Notice(each.code, (run_link(baseline), f": {plain(each.words)}"), each.tone))
     yield Section("", said)
     yield _sides(ledger, pair.get("metric"), [pair])
-    yield from view(ledger.run(run)["protocol"]).difference(pair)
+    yield from view(ledger.run(run, context=False)["protocol"]).difference(pair)
     yield _plans(pair)
 
 

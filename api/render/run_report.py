@@ -39,7 +39,7 @@ def of(ledger: Connection, stored: Keys, breakdown: bool = True) -> Iterator[Blo
     """The report of a run of any protocol. `stored` need not hold its `trials`."""
     report = cast(ReportView, stored)
     name, own, context = report["run"], view_of(ledger, report), report["context"]
-    run = ledger.run(name) | {"context": context}
+    run = ledger.run(name, context=False) | {"context": context}
     verdict = comparisons.frozen_verdict(report)
     yield heading(run, verdict)
     yield from warnings(run, report["provenance"])
@@ -68,7 +68,8 @@ def of(ledger: Connection, stored: Keys, breakdown: bool = True) -> Iterator[Blo
 def short(ledger: Connection, stored: Keys) -> Iterator[Block]:
     """A report in about fifteen lines, with every warning that the whole one has."""
     report = cast(ReportView, stored)
-    own, run = view_of(ledger, report), ledger.run(report["run"])
+    own = view_of(ledger, report)
+    run = ledger.run(report["run"], context=False) | {"context": report["context"]}
     yield heading(run)
     yield from warnings(run, report["provenance"])
     answer = [*own.answer(report)]

@@ -78,13 +78,15 @@ def results(snapshot: Snapshot, run: Run) -> dict[str, Spool]:
 
 
 @contextmanager
-def replayed(snapshot: Snapshot, run: Run) -> Iterator[tuple[MemoryState, Projector]]:
-    """The state that a run's own events and its suite come to."""
+def replayed(
+    snapshot: Snapshot, run: Run, entries: Iterator[Entry] | None = None
+) -> Iterator[tuple[MemoryState, Projector]]:
+    """The state that a run's suite and own events come to: all of them, or these `entries`."""
     registry.require(run.plan.protocol, run.plan.scorer)
     with MemoryState() as state:
         projector = Projector(state)
         projector.apply(snapshot.event(snapshot.suite_of(run).seq), snapshot.log)
-        for some in slices(snapshot.state.entries_of(run), STAGE_ITEMS):
+        for some in slices(entries or snapshot.state.entries_of(run), STAGE_ITEMS):
             events = list(map(Entry.event, some))
             projector.apply_all(events, Fetched(snapshot.log, events))
         yield state, projector

@@ -63,7 +63,9 @@ class StoredEvidence(evidence.Evidence):
     def provisional(self, run: Run) -> JsonObject | None:
         if not evidence.is_scorable(self._snapshot.state, run):
             return None
-        with scoring.replayed(self._snapshot, run) as (state, _):
+        # A view may ask this of many siblings, so the log is not searched beyond the seal.
+        entries = self._snapshot.log.entries_of(run.name, run.plan.seq, run.last_seq)
+        with scoring.replayed(self._snapshot, run, entries) as (state, _):
             return evidence.provisional(state, run)
 
     def reread(self, run: Run) -> evidence.Reread | None:

@@ -1,14 +1,11 @@
 """A pass of a mirror costs what is new, and takes nothing that a whole replay would refuse."""
 
 import shutil
-import sqlite3
-from collections import Counter
 from copy import copy as duplicate
 
 import pytest
 
 from evidence_ledger import Ledger, LedgerError, Submission
-from evidence_ledger.runs.projections import Projector
 from evidence_ledger.service import offers
 from evidence_ledger.service.auditing import verify_ledger
 from evidence_ledger.service.mirroring import mirror
@@ -24,25 +21,6 @@ def first(forgery, size, key=None):
     cut.entries, cut.key = forgery.entries[:size], key or forgery.key
     cut.sign()
     return cut.export
-
-
-@pytest.fixture
-def work(monkeypatch):
-    """Counts the events that are applied, and the steps that SQLite takes."""
-    counts, apply, connect = Counter(), Projector.apply, sqlite3.connect
-
-    def applying(*given):
-        counts["events"] += 1
-        return apply(*given)
-
-    def connecting(*given, **named):
-        connection = connect(*given, **named)
-        connection.set_progress_handler(lambda: counts.update(["steps"]), 10)
-        return connection
-
-    monkeypatch.setattr(Projector, "apply", applying)
-    monkeypatch.setattr(sqlite3, "connect", connecting)
-    return counts
 
 
 def test_a_pass_does_the_same_work_whatever_the_copy_holds(tmp_path, work):

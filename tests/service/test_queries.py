@@ -2,10 +2,12 @@ import base64
 
 import pytest
 
+from evidence_ledger import Ledger
 from evidence_ledger.chain.checkpoints import check_receipt
 from evidence_ledger.chain.notes import VerifierKey
 from evidence_ledger.records.interface import every
-from tests.service.kit import case, eventful, finish, plan, refused, suite
+from tests.protocols.task.tasks import JUDGE, graded, task
+from tests.service.kit import case, eventful, finish, folder_of, plan, refused, suite
 
 
 @pytest.fixture(scope="module")
@@ -98,3 +100,18 @@ def test_runs_on_other_cases_are_not_compared_even_under_the_same_ids(ledger):
             ledger.compare("a", other)
     shared = ledger.compare("a", "more", shared_cases=True)
     assert (shared["cases"], shared["b"]["cases_left_out"]) == (2, 1)
+
+
+def test_each_judged_or_unscored_sibling_adds_the_same_work_to_a_view(ledger, work):
+    judged, steps = task(["a"], JUDGE), []
+    for night in range(1, 19):
+        scored(ledger, f"judged-{night}", judged, b"one")
+        graded(ledger, ["Score: 5"], f"judged-{night}")
+        ledger.respond(run := f"sealed-{night}", plan(ledger, run, judged)[0], b"two")
+        ledger.seal(run)
+        if night % 6 == 0:
+            with Ledger(folder_of(ledger)) as reopened:
+                work.clear()
+                assert len(reopened.run("judged-1")["context"]["siblings"]) == 2 * night - 1
+                steps.append(work["steps"])
+    assert steps[2] - steps[1] == pytest.approx(steps[1] - steps[0], rel=0.02)

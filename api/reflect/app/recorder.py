@@ -43,7 +43,7 @@ def register(ledger: Connection, manifest: JsonObject, prompt: str, cases: Seque
 
 def conclude(ledger: Connection, run: str) -> Keys:
     """Seal and score, or do whichever of them is left."""
-    state = ledger.run(run)["state"]
+    state = ledger.run(run, context=False)["state"]
     if state == "open":
         ledger.seal(run)
     return (ledger.score if state in ("open", "sealed") else ledger.report)(run, trials=False)

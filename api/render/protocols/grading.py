@@ -63,7 +63,7 @@ class GradingView(View[GradingReport]):
             yield "How the program ended", outcome
 
     def trial(self, record: Keys) -> Iterator[Block]:
-        source = self.ledger.run(self.run)["plan"]["grades"]["run"]
+        source = self.ledger.run(self.run, context=False)["plan"]["grades"]["run"]
         link = trial_link(source, record["case"], f"trial {record['case']} of {source}")
         yield Text(("It grades ", link, "."))
 

@@ -58,6 +58,8 @@ class SqlState(ABC):
         self._runs: dict[str, Run] = {}
         self._spans: dict[str, list[int]] | None = None
         """For each suite, the events of its first and last plans."""
+        self._named: dict[tuple[str, str], str] | None = None
+        """For each name and version, the suite's id."""
         self._trials: Held = {}
         self._grants: dict[str, Grant] = {}
         self._changed_runs: set[str] = set()
@@ -123,9 +125,12 @@ class SqlState(ABC):
         return codec.suite(row) if row else None
 
     def suite_named(self, name: str, version: str) -> RegisteredSuite | None:
-        sql = "SELECT * FROM suites WHERE name = ? AND version = ?"
-        row = self._execute(sql, name, version).fetchone()
-        return codec.suite(row) if row else None
+        # A view asks this for the grader of each sibling, so the whole table is read only once.
+        if self._named is None:
+            rows = self._execute("SELECT name, version, id FROM suites ORDER BY seq DESC")
+            self._named = {(row[0], row[1]): row[2] for row in rows}
+        found = self._named.get((name, version))
+        return None if found is None else self.suite(found)
 
     def versions_of(self, name: str) -> Sequence[RegisteredSuite]:
         sql = "SELECT * FROM suites WHERE name = ? ORDER BY seq"
@@ -137,6 +142,7 @@ class SqlState(ABC):
 
     def put_suite(self, suite: RegisteredSuite) -> None:
         self._tables.put("suites", [codec.of_suite(suite)])
+        self._named = None
 
     def add_cases(
         self, suite: RegisteredSuite, cases: Iterable[bytes], inputs: Iterable[bytes] | None
@@ -184,7 +190,7 @@ class SqlState(ABC):
         return map(codec.run, self._scan("SELECT * FROM runs WHERE seq > ? ORDER BY seq", seq))
 
     def runs_on(self, suites: Iterable[str]) -> Sequence[Run]:
-        # A view asks this for the grader of each sibling, so the whole table is read only once.
+        # As in `suite_named`.
         if self._spans is None:
             sql = "SELECT suite, min(seq), max(seq) FROM runs GROUP BY suite"
             self._spans = {suite: ends for suite, *ends in self._execute(sql)}
