@@ -107,7 +107,7 @@ def run(
     usual = resuming.usual_name(suite, candidate, None if suite is whole else limit)
     terms = choices.checked(suite, name or usual, candidate)
     _require_runnable(suite, name or usual, terms)
-    asking = Wishes(choices.settings, Access(private_url(), env))
+    asking = Wishes(choices.settings, Access(private_url(), env), is_carried=True)
     judging = Wishes(terms.get("judge", {}), Access(private_url(JUDGE), env))
     place = place_or_default(place)
 

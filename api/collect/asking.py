@@ -25,6 +25,7 @@ from .provider import Access, Provider, Reply, find_provider
 from .spool import Spool
 
 _SAMPLE = 20
+_ENCODER = json.JSONEncoder(ensure_ascii=False, default=str)
 _PROGRAMS = ("python", "program", "math")
 
 
@@ -40,6 +41,8 @@ class Wishes:
     """Whether to use a command or base URL that only the plan names."""
     timeout: float | None = None
     """Seconds for a call. By default, as many as the plan's claim allows."""
+    is_carried: bool = False
+    """Whether it is already known that the provider can be sent every input."""
 
 
 class Asker(Answerer):
@@ -129,7 +132,7 @@ def jobs_for(ledger: Connection, runs: Sequence[str], wishes: Wishes) -> list[Mo
             rule = {"labels": page["labels"], "intake": view["plan"]["intake"]}
             inputs = (trial["input"] for trial in page["trials"])
             provider.fit(Definition(rule, page["prompt"], page["schema"]), inputs)
-        else:
+        elif not wishes.is_carried:
             require_carried(ledger, view, page, chosen)
         asker = Asker(provider, chosen, questions.of_run(protocol, page, chosen))
         job = ModelJob(
@@ -223,7 +226,7 @@ def _timeout(view: RunView, wanted: float | None) -> float:
 
 
 def _encoded(value: JsonObject) -> bytes:
-    return json.dumps(value, ensure_ascii=False, default=str).encode(errors="backslashreplace")
+    return _ENCODER.encode(value).encode(errors="backslashreplace")
 
 
 def _bytes(content: bytes | str) -> bytes:

@@ -27,6 +27,7 @@ from evidence_ledger.records.strict_json import Json, JsonObject
 
 from ..client.threads import Threads
 from . import refusals, secrecy, vendor_replies
+from .one_route import OneRoute
 from .provider import Access, Failure, Message, Provider, Question, Reply, has_image, versions
 from .refusals import Refusal
 from .run_settings import ANTHROPIC_MAX_TOKENS, generation, model_of
@@ -34,7 +35,6 @@ from .run_settings import ANTHROPIC_MAX_TOKENS, generation, model_of
 REPLY_BYTES = 64 * limits.MIB
 _DETAIL_BYTES = 64_000
 _PROBE_SECONDS = 10
-_CONNECTIONS = 256
 _AZURE = (".azure.com", ".azure.us", ".azure.cn", ".azure-api.net", ".api.cognitive.microsoft.com")
 _LIMITS = ("max_tokens", "max_completion_tokens")
 _UNKNOWN_NAME = re.compile("(?i)unsupported.parameter|unrecognized|unknown.parameter")
@@ -68,7 +68,7 @@ class Endpoint(Provider):
             self._key_advice = f"to send {self.key_variable} there, add --send-key-to "
             self._key_advice += secrecy.public_url(base_url)
         self._secrets = [key, *secrecy.url_secrets(base_url)]
-        self._adapter = requests.adapters.HTTPAdapter(pool_maxsize=_CONNECTIONS)
+        self._adapter = OneRoute()
         self._threads = Threads()
 
     @classmethod
@@ -123,7 +123,8 @@ class Endpoint(Provider):
             failure.detail = secrecy.scrubbed(detail, self._secrets).decode()
             failure.args = (failure.detail,)
             raise
-        return replace(reply, whole=secrecy.scrubbed(content, self._secrets))
+        whole = secrecy.scrubbed(content, self._secrets)
+        return reply if whole == content else replace(reply, whole=whole)
 
     def close(self) -> None:
         self._threads.close()

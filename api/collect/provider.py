@@ -1,5 +1,6 @@
 """What a provider is given and gives back, and how one is found by its name."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -11,6 +12,7 @@ from evidence_ledger.records.strict_json import Json, JsonObject
 
 Message = dict[str, Json]
 """`{role, content}`. The content is text or, if it holds an image, a list of parts."""
+_SEARCHING = threading.Lock()
 _GROUP = "evidence_ledger.providers"
 CONSTANT = "constant"
 _BUILT_IN = {
@@ -166,12 +168,18 @@ def _is_one_turn(messages: Sequence[Message]) -> bool:
     )
 
 
-@cache
 def versions(*distributions: str) -> str:
     """Installed packages with their versions, as in `requests/2.32.0`."""
+    # The first calls of a run come all at once, and each would search the installed packages.
+    with _SEARCHING:
+        return " ".join(map(_with_version, distributions))
+
+
+@cache
+def _with_version(distribution: str) -> str:
     from importlib.metadata import version
 
-    return " ".join(f"{name}/{version(name)}" for name in distributions)
+    return f"{distribution}/{version(distribution)}"
 
 
 def provider_names() -> list[str]:

@@ -44,6 +44,8 @@ class _File:
     lines: int = 0
     held: int = 0
     """How many of its lines have not been released."""
+    size: int = 0
+    """How many bytes this collector has written to it."""
     is_listed: bool = False
     """Whether its folder has been flushed since it was made."""
 
@@ -58,7 +60,8 @@ class Spool:
         self._locks: dict[str, int] = {}
         self._mutex = threading.Lock()
         self._files: dict[Path, _File] = {}
-        self._growing: Path | None = None
+        self._growing: tuple[Path, int] | None = None
+        """The file that takes the next response, and its open descriptor."""
         self._unflushed: list[tuple[Line, Saved]] = []
         self._is_flushing = self._has_unflushed_receipts = False
 
@@ -147,20 +150,28 @@ class Spool:
                 tell(troubles[line.file] or line)
 
     def _add(self, name: str, content: bytes, then: Saved) -> None:
-        path = self._growing or self.folder / self.worker / f"{name}.jsonl"
-        with path.open("ab" if self._growing else "xb", buffering=0) as file:
-            self._growing, known = path, self._files.setdefault(path, _File())
-            size, rest = file.tell(), memoryview(content)
-            try:
-                while rest:
-                    rest = rest[file.write(rest) :]
-            except OSError:
-                self._growing = None
-                file.truncate(size)
-                raise
+        if self._growing is None:
+            path = self.folder / self.worker / f"{name}.jsonl"
+            self._growing = path, os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+            self._files[path] = _File()
+        path, descriptor = self._growing
+        known, rest = self._files[path], memoryview(content)
+        try:
+            while rest:
+                rest = rest[os.write(descriptor, rest) :]
+        except OSError:
+            self._stop_growing()
+            os.truncate(path, known.size)
+            raise
+        known.size += len(content)
         known.lines += 1
         known.held += 1
         self._unflushed.append((Line(path, known.lines, content), then))
+
+    def _stop_growing(self) -> None:
+        growing, self._growing = self._growing, None
+        if growing:
+            os.close(growing[1])
 
     def _next_to_flush(self) -> list[tuple[Line, Saved]]:
         with self._mutex:
@@ -218,7 +229,7 @@ class Spool:
     def tidy(self) -> None:
         """Flush the receipts, and only then remove each file whose lines have all been released."""
         with self._mutex:
-            self._growing = None
+            self._stop_growing()
             spent = [path for path, known in self._files.items() if not known.held]
             # If the flush fails they stay, since a second one may pass over what the first lost.
             for path in spent:

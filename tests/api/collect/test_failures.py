@@ -365,6 +365,19 @@ def test_the_token_limit_has_the_name_that_the_host_takes(host, name):
     assert provider.request(Question([]))["body"] == {"model": "m", "messages": [], name: 9}
 
 
+def test_every_call_goes_by_the_environments_proxy_even_after_closing(vendor, monkeypatch):
+    monkeypatch.setenv("http_proxy", vendor.url.removesuffix("/v1"))
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    with reserved_port() as port:
+        provider = endpoint.OpenAIChat({"model": "m"}, Access(url := f"http://127.0.0.1:{port}/v1"))
+        for _ in range(2):
+            replies = [provider.chat([{"role": "user", "content": text}]) for text in "ab"]
+            provider.close()
+            assert [reply.text for reply in replies] == ["permit"] * 2
+    assert [seen.path for seen in vendor.seen] == [f"{url}/chat/completions"] * 4
+
+
 def test_a_setting_that_is_refused_stops_at_once_and_says_to_plan_anew(bench, vendor):
     said = "Unsupported value: 'temperature' does not support 0 with this model."
     vendor.usual = openai_error(400, said, param="temperature", code="unsupported_value")

@@ -141,6 +141,8 @@ def test_what_a_provider_cannot_carry_is_refused_before_anything_is_stored(
     refused = plan(bench, folder, *flags, "--model", "m", code=1).err
     assert '5 cases ("c40", "c41", "c42", …): ' in refused
     assert why in refused
+    words = [folder, *flags, "--model", "m", "--ledger", bench.folder]
+    assert why in bench.cli("run", *words, code=1).err
     assert bench.ledger.suites()["suites"] == []
     plan(bench, folder)
     assert why in bench.collect("r", *flags, "--model", "m", code=1).err
