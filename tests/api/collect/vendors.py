@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
+from urllib.parse import urlsplit
 
 from tests.api.collect.waiting import PATIENCE
 
@@ -127,7 +128,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def _fault(seen):
-    path, body = seen.path.partition("?")[0], seen.body
+    path, body = urlsplit(seen.path).path, seen.body
     roles = {"system", "developer", "user", "assistant"}
     if path == "/v1/messages":
         roles = {"user", "assistant"}
