@@ -43,6 +43,14 @@ def correcting_among(
     return [each for each in versions if any(s.id == suite.id for s in corrected(state, each))]
 
 
+def sources_of(state: State, run: Run) -> list[Run]:
+    """The runs that this one took its responses from, directly or not, nearest first."""
+    sources = []
+    while run.plan.derived_from and (source := state.run(run.plan.derived_from)):
+        sources.append(run := source)
+    return sources
+
+
 def derived_runs(state: State, run: Run) -> list[Run]:
     """The runs that took their responses from this one, directly or not."""
     later = corrections_of(state, suite_of(state, run.plan.suite))

@@ -236,9 +236,8 @@ class Families:
     def _graders_alike(self, suite: RegisteredSuite) -> list[Run]:
         """The runs that grade the same metric of the same responses, through any rescoring."""
         state, suites = self.state, {suite.id}
-        if (grades := gradings.source(suite)) and (first := state.run(grades["run"])):
-            while first.plan.derived_from and (source := state.run(first.plan.derived_from)):
-                first = source
+        if (grades := gradings.source(suite)) and (graded := state.run(grades["run"])):
+            *_, first = graded, *corrections.sources_of(state, graded)
             for each in (first, *self.derived_from(first)):
                 if grading := gradings.of(state, each).get(grades["metric"]):
                     suites.add(grading.plan.suite)

@@ -20,7 +20,7 @@ from ..records.warnings import (
     RunWarning,
     UnfinishedSiblings,
 )
-from . import gradings
+from . import corrections, gradings
 from .evidence import Evidence, Reread, Values, graded_values, has_own_intake, is_scorable
 from .families import Families
 from .state import State, suite_of
@@ -76,9 +76,7 @@ def _own_rules(
 
 def _rescored(state: State, evidence: Evidence, run: Run) -> Iterator[RunWarning]:
     """What a derived run left behind. Every source counts, so a second rescore hides nothing."""
-    sources, last = [], run
-    while last.plan.derived_from and (source := state.run(last.plan.derived_from)):
-        sources.append(last := source)
+    sources = corrections.sources_of(state, run)
     if not sources:
         return
     yield {
